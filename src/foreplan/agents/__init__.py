@@ -1,0 +1,1 @@
+"""The built-in agents. They never import each other."""

@@ -1,0 +1,123 @@
+"""PlaNet on the shared loops: collect with the planner, fit the model, and again."""
+
+import copy
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from foreplan.agents.planet.config import PlaNetSettings, recipe
+from foreplan.agents.planet.loss import losses
+from foreplan.agents.planet.model import RSSM, PlaNetWorld
+from foreplan.compute.hardware import Compute
+from foreplan.core.actions import ActionSpace
+from foreplan.core.observations import ObservationSpace
+from foreplan.core.protocols import PlanningModel, Policy
+from foreplan.core.settings import Settings, section
+from foreplan.core.streams import seeded_initialisation
+from foreplan.core.tensor_files import prefixed
+from foreplan.data.store import EpisodeStore
+from foreplan.nn.optimiser import Optimiser
+from foreplan.planning.planners import Planner
+from foreplan.planning.policy import Exploring, PlanningPolicy, RandomPolicy
+from foreplan.planning.proposals import proposal_for
+from foreplan.runtime.agent import Collect, Learn
+
+
+class PlaNet:
+    settings_type: ClassVar[type[Settings]] = PlaNetSettings
+    recipe = staticmethod(recipe)
+
+    def __init__(
+        self,
+        settings: PlaNetSettings,
+        observations: ObservationSpace,
+        actions: ActionSpace,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        self.settings, self.compute = settings, compute
+        self.proposal = proposal_for(actions, compute.device)
+        with seeded_initialisation(seed):
+            self.network = RSSM(settings, observations, actions).to(compute.device)
+
+    @property
+    def world(self) -> PlaNetWorld:
+        return PlaNetWorld(self.network, self.network.dynamics)
+
+    def policy(self, planner: Planner) -> Policy:
+        calls = planner.iterations * planner.horizon
+        step = self.compute.inference(self.network.dynamics, planner.population, calls)
+        world = PlaNetWorld(self.network, step)
+        return PlanningPolicy(PlanningModel(world, world.resample), self.proposal, planner)
+
+    def learner(self) -> "PlaNetLearner":
+        return PlaNetLearner(self)
+
+
+class PlaNetLearner:
+    """Trains a copy of the agent's network. The agent acts with a running average of that copy."""
+
+    def __init__(self, agent: PlaNet) -> None:
+        settings = self._settings = agent.settings
+        self._agent = agent
+        self._model = copy.deepcopy(agent.network)
+        self._optimiser = Optimiser(
+            self._model, settings.learning_rate, settings.adam_epsilon, settings.gradient_clip
+        )
+        self._weights = [p.detach() for p in self._model.parameters()]
+        self._averages = [p.detach() for p in agent.network.parameters()]
+        self._episodes_seen = 0
+        self.rounds = settings.rounds
+
+    def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
+        agent, settings = self._agent, self._settings
+        if round_index == 0:
+            collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
+        else:
+            collect = Collect(
+                settings.episodes_per_round,
+                lambda: Exploring(agent.policy(planner), agent.proposal, settings.exploration),
+            )
+        return collect, Learn(settings.updates_per_round, self.update)
+
+    def update(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        settings, compute = self._settings, self._agent.compute
+        self._notice_new_episodes(store)
+        windows = store.sample(
+            settings.batch_size, settings.window - 1, source, settings.window_overhang
+        )
+        can_end = bool(self._model.has_seen_an_end)
+        with compute.training():
+            terms = losses(self._model, settings, windows.to(compute.device), source, can_end)
+        self._optimiser.step(terms["total"])
+        torch._foreach_lerp_(self._averages, self._weights, 1 - settings.weight_averaging)
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _notice_new_episodes(self, store: EpisodeStore) -> None:
+        if not (episodes := store.episodes[self._episodes_seen :]):
+            return
+        self._episodes_seen += len(episodes)
+        model = self._model
+        model.has_seen_an_end |= any(episode.terminated for episode in episodes)
+        if self._settings.standardise:
+            model.dynamics.reward_scale.absorb(episode.rewards[:, None] for episode in episodes)
+            for key, sense in model.senses.by_key.items():
+                sense.scale.absorb(sense.flatten(each.observations[key]) for each in episodes)
+        for acting, learning in zip(self._agent.network.buffers(), model.buffers(), strict=True):
+            acting.copy_(learning)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {
+            **prefixed("acting", self._agent.network.state_dict()),
+            **prefixed("learning", self._model.state_dict()),
+            **prefixed("optimiser", self._optimiser.snapshot()),
+            "episodes_seen": torch.tensor(self._episodes_seen),
+        }
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self._agent.network.load_state_dict(section(snapshot, "acting"))
+        self._model.load_state_dict(section(snapshot, "learning"))
+        self._optimiser.restore(section(snapshot, "optimiser"))
+        self._episodes_seen = int(snapshot["episodes_seen"])

@@ -1,0 +1,132 @@
+"""PlaNet's settings and presets."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from foreplan.core.settings import Settings
+from foreplan.envs.control_suite import PREFIX
+from foreplan.envs.make import EnvSettings
+from foreplan.nn.layers import Activation
+from foreplan.planning.elites import EliteCount
+from foreplan.planning.planners import CEM
+from foreplan.planning.presets import planner_preset
+from foreplan.runtime.agent import Recipe
+
+
+class PlaNetSettings(Settings):
+    """The defaults are the published recipe."""
+
+    # The model
+    belief_size: PositiveInt = 200
+    latent_size: PositiveInt = 30
+    hidden_size: PositiveInt = 200
+    head_layers: tuple[PositiveInt, ...] = (200, 200)  # of the reward and continuation heads
+    vector_layers: tuple[PositiveInt, ...] = Field(default=(200, 200), min_length=1)
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    min_std: PositiveFloat = 0.1
+    image_coder: Literal["conv", "patch"] = "conv"
+    conv_depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (32, 64, 128, 256)
+    patch_size: PositiveInt = 8
+    patch_features: PositiveInt = 32
+    patch_width: PositiveInt = 128
+    pixel_bits: int = Field(default=5, ge=1, le=8)
+    standardise: bool = False
+
+    # The loss
+    observation_loss: Literal["sum", "mean"] = "sum"
+    observation_weight: NonNegativeFloat = 1.0
+    reward_weight: NonNegativeFloat = 1.0
+    continuation_weight: NonNegativeFloat = 1.0
+    kl_weight: NonNegativeFloat = 1.0
+    free_nats: NonNegativeFloat = 3.0
+    overshooting_distance: NonNegativeInt = 0  # below 2: off
+    overshooting_weight: NonNegativeFloat = 1.0
+    imagined_steps: NonNegativeInt = 0  # a window's last steps, predicted without observations
+
+    # Training
+    batch_size: PositiveInt = 50
+    window: int = Field(default=50, ge=2)  # observations
+    window_overhang: NonNegativeInt = 0
+    learning_rate: PositiveFloat = 1e-3
+    adam_epsilon: PositiveFloat = 1e-4
+    gradient_clip: PositiveFloat = 1000.0
+    weight_averaging: float = Field(default=0.0, ge=0, lt=1)
+    random_episodes: PositiveInt = 5
+    episodes_per_round: PositiveInt = 1
+    updates_per_round: PositiveInt = 100
+    rounds: PositiveInt = 996
+    exploration: NonNegativeFloat = 0.3
+
+
+_FAST: dict[str, Any] = {
+    "belief_size": 96,
+    "latent_size": 8,
+    "hidden_size": 64,
+    "head_layers": (64, 64),
+    "vector_layers": (64, 64),
+    "activation": "silu",
+    "layer_norm": True,
+    "image_coder": "patch",
+    "pixel_bits": 8,
+    "standardise": True,
+    "observation_loss": "mean",
+    "observation_weight": 80.0,
+    "reward_weight": 80.0,
+    "continuation_weight": 20.0,
+    "free_nats": 1.0,
+    "batch_size": 16,
+    "window": 16,
+    "window_overhang": 8,
+    "learning_rate": 2e-3,
+    "adam_epsilon": 1e-6,
+    "gradient_clip": 200.0,
+    "weight_averaging": 0.99,
+    "random_episodes": 6,
+    "episodes_per_round": 4,
+    "updates_per_round": 300,
+    "rounds": 50,
+}
+_TINY: dict[str, Any] = {
+    **_FAST,
+    "belief_size": 32,
+    "latent_size": 4,
+    "hidden_size": 32,
+    "head_layers": (32,),
+    "vector_layers": (32,),
+    "patch_features": 8,
+    "patch_width": 32,
+    "batch_size": 8,
+    "window": 6,
+    "window_overhang": 3,
+    "imagined_steps": 0,
+    "weight_averaging": 0.5,
+    "random_episodes": 1,
+    "episodes_per_round": 1,
+    "updates_per_round": 10,
+    "rounds": 2,
+}
+_PUBLISHED_REPEATS = {"cartpole": 8, "reacher": 4, "cheetah": 4, "ball_in_cup": 4}
+_OTHER_SUITE_REPEAT = 2
+
+
+def recipe(preset: str, env: EnvSettings) -> Recipe:
+    if env.id.startswith(PREFIX):
+        domain = env.id.removeprefix(PREFIX).partition("-")[0]
+        env = env.replace(action_repeat=_PUBLISHED_REPEATS.get(domain, _OTHER_SUITE_REPEAT))
+    if preset == "paper":
+        return Recipe(env, PlaNetSettings(), planner_preset("planet"))
+    if preset == "tiny":
+        planner = CEM(horizon=4, population=32, iterations=2, elites=EliteCount(4))
+        return Recipe(env.replace(image_size=16, shadows=False), PlaNetSettings(**_TINY), planner)
+    planner = CEM(
+        horizon=16,
+        population=64,
+        iterations=2,
+        elites=EliteCount(8),
+        noise_colour=2,
+        initial_std=0.5,
+        warm_start=True,
+    )
+    return Recipe(env.replace(image_size=32, shadows=False), PlaNetSettings(**_FAST), planner)

@@ -1,0 +1,125 @@
+"""The recurrent state-space model. Its state is a belief h and a latent s."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.agents.planet.config import PlaNetSettings
+from foreplan.agents.planet.senses import Senses
+from foreplan.core.actions import ActionSpace
+from foreplan.core.observations import Observation, ObservationSpace
+from foreplan.core.protocols import Imagined, State
+from foreplan.nn.gaussian import Gaussian
+from foreplan.nn.layers import GRUCell, activate, mlp
+from foreplan.nn.scaling import ActionFeatures, Standardiser
+
+
+def features(belief: Tensor, latent: Tensor) -> Tensor:
+    return torch.cat([belief, latent.to(belief.dtype)], -1)
+
+
+class Dynamics(nn.Module):
+    """All that planning runs: the transition, the prior, and the reward and continuation heads."""
+
+    def __init__(self, settings: PlaNetSettings, actions: ActionSpace) -> None:
+        super().__init__()
+        belief, latent, hidden = settings.belief_size, settings.latent_size, settings.hidden_size
+        activation, norm = settings.activation, settings.layer_norm
+        self.action_features = ActionFeatures(actions)
+        self.embed = mlp(latent + actions.size, [hidden], None, activation, norm)
+        self.cell = GRUCell(hidden, belief)
+        self.prior_head = mlp(belief, [hidden], 2 * latent, activation, norm)
+        self.reward_head = mlp(belief + latent, settings.head_layers, 1, activation)
+        self.continuation_head = mlp(belief + latent, settings.head_layers, 1, activation)
+        self.reward_scale = Standardiser((1,))
+        self._min_std = settings.min_std
+
+    def advance(self, belief: Tensor, latent: Tensor, action_features: Tensor) -> Tensor:
+        after: Tensor = self.cell(self.embed(torch.cat([latent, action_features], -1)), belief)
+        return after
+
+    def prior(self, belief: Tensor) -> Gaussian:
+        return Gaussian.from_raw(self.prior_head(belief), self._min_std)
+
+    def forward(
+        self, belief: Tensor, latent: Tensor, action: Tensor, noise: Tensor, can_end: bool
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        belief = self.advance(belief, latent, self.action_features(action))
+        latent = self.prior(belief).sample(noise)
+        state = features(belief, latent)
+        reward = self.reward_scale.invert(self.reward_head(state).float())[:, 0]
+        continuation = self.continuation_head(state)[:, 0].float().sigmoid() if can_end else None
+        return belief, latent, reward, continuation
+
+
+class RSSM(nn.Module):
+    has_seen_an_end: Tensor
+
+    def __init__(
+        self, settings: PlaNetSettings, observations: ObservationSpace, actions: ActionSpace
+    ) -> None:
+        super().__init__()
+        self.belief_size, self.latent_size = settings.belief_size, settings.latent_size
+        hidden = settings.hidden_size
+        self.senses = Senses(settings, observations, self.belief_size + self.latent_size)
+        self.dynamics = Dynamics(settings, actions)
+        # The posterior's first layer reads [h, e]. Its e half can run on all steps at once.
+        self.evidence = nn.Linear(self.senses.embedding_size, hidden)
+        self.expectation = nn.Linear(self.belief_size, hidden, bias=False)
+        self.posterior_head = nn.Sequential(
+            *activate(hidden, settings.activation, settings.layer_norm),
+            nn.Linear(hidden, 2 * self.latent_size),
+        )
+        self.register_buffer("has_seen_an_end", torch.tensor(False))
+        self._min_std = settings.min_std
+
+    def initial(self, batch: int) -> tuple[Tensor, Tensor]:
+        zeros = self.evidence.weight.new_zeros
+        return zeros(batch, self.belief_size), zeros(batch, self.latent_size)
+
+    def read(self, prepared: Observation) -> Tensor:
+        evidence: Tensor = self.evidence(self.senses.encode(prepared))
+        return evidence
+
+    def posterior(self, belief: Tensor, evidence: Tensor) -> Gaussian:
+        raw = self.posterior_head(self.expectation(belief) + evidence)
+        return Gaussian.from_raw(raw, self._min_std)
+
+
+class PlaNetWorld:
+    """The RSSM as a `WorldModel`. `step` is its dynamics, perhaps made faster by `compute`.
+
+    An observed state is (h, s, posterior mean, posterior std); an imagined one is (h, s).
+    """
+
+    def __init__(self, model: RSSM, step: Callable[..., tuple[Tensor, ...]]) -> None:
+        self._model, self._step = model, step
+        self._can_end = bool(model.has_seen_an_end)
+        self.noise_size = model.latent_size
+
+    def initial(self, batch: int) -> State:
+        belief, latent = self._model.initial(batch)
+        return belief, latent, latent, latent
+
+    def observe(
+        self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
+    ) -> State:
+        model, dynamics = self._model, self._model.dynamics
+        if action is None:
+            action_features = noise.new_zeros(len(noise), dynamics.action_features.size)
+        else:
+            action_features = dynamics.action_features(action)
+        belief = dynamics.advance(state[0].float(), state[1], action_features)
+        posterior = model.posterior(belief, model.read(model.senses.prepare(observation, None)))
+        return belief, posterior.sample(noise), *posterior
+
+    def resample(self, state: State, noise: Tensor) -> State:
+        return state[0], Gaussian(*state[2:]).sample(noise)
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
+        belief, latent, reward, continuation = self._step(*state[:2], action, noise, self._can_end)
+        return Imagined((belief, latent), reward, continuation)
+
+    def decode(self, state: State) -> Observation:
+        return self._model.senses.show(features(state[0].float(), state[1]))

@@ -1,0 +1,115 @@
+"""From observations to an embedding, and from a state back to observations."""
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.agents.planet.config import PlaNetSettings
+from foreplan.core.errors import SettingsError
+from foreplan.core.observations import Observation, ObservationSpace
+from foreplan.nn.images import ConvCoder, ImageCoder, PatchCoder
+from foreplan.nn.layers import mlp
+from foreplan.nn.scaling import Standardiser
+
+
+class VectorSense(nn.Module):
+    """A sense flattens its observations, scales them, encodes them and predicts them."""
+
+    def __init__(self, settings: PlaNetSettings, size: int, features: int) -> None:
+        super().__init__()
+        layers, activation = settings.vector_layers, settings.activation
+        self.embedding_size = layers[-1]
+        self.scale = Standardiser((size,))
+        self.encode = mlp(size, layers, None, activation)
+        self.decode = mlp(features, layers, size, activation)
+
+    def flatten(self, vectors: Tensor) -> Tensor:
+        return vectors
+
+    def prepare(self, vectors: Tensor, source: torch.Generator | None) -> Tensor:
+        scaled: Tensor = self.scale(vectors)
+        return scaled
+
+    def show(self, predicted: Tensor) -> Tensor:
+        return self.scale.invert(predicted)
+
+
+class ImageSense(nn.Module):
+    def __init__(self, settings: PlaNetSettings, side: int, channels: int, features: int) -> None:
+        super().__init__()
+        self.coder = _image_coder(settings, side, channels, features)
+        self.embedding_size = self.coder.embedding_size
+        self.scale = Standardiser((side * side * channels,), 128, 256, one_std=True)
+        self._bin = 1 << (8 - settings.pixel_bits)
+
+    def flatten(self, images: Tensor) -> Tensor:
+        return self.coder.arrange(images)
+
+    def prepare(self, images: Tensor, source: torch.Generator | None) -> Tensor:
+        """With fewer than 8 bits, a pixel lands anywhere in its bin, or mid-bin with no source."""
+        pixels = self.flatten(images)
+        if self._bin > 1:
+            # Random bytes, eight to a draw, fill the low bits: far cheaper than random floats.
+            low_bits: Tensor | int = self._bin // 2
+            if source is not None:
+                words = pixels.new_empty(-(-pixels.numel() // 8), dtype=torch.int64)
+                noise = words.random_(generator=source).view(torch.uint8)[: pixels.numel()]
+                low_bits = noise.view_as(pixels) & (self._bin - 1)
+            pixels = pixels & (256 - self._bin) | low_bits
+        scaled: Tensor = self.scale(pixels)
+        return scaled
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        return self.coder.encode(pixels)
+
+    def decode(self, features: Tensor) -> Tensor:
+        return self.coder.decode(features)
+
+    def show(self, predicted: Tensor) -> Tensor:
+        return self.coder.restore(self.scale.invert(predicted).round().clamp(0, 255).byte())
+
+
+def _image_coder(settings: PlaNetSettings, side: int, channels: int, features: int) -> ImageCoder:
+    activation = settings.activation
+    if settings.image_coder == "conv":
+        if side != ConvCoder.SIDE:
+            raise SettingsError(f"agent.image_coder=conv needs env.image_size={ConvCoder.SIDE}")
+        return ConvCoder(channels, features, depths=settings.conv_depths, activation=activation)
+    if side % settings.patch_size:
+        raise SettingsError(
+            f"env.image_size ({side}) must be a multiple of agent.patch_size "
+            f"({settings.patch_size})"
+        )
+    return PatchCoder(
+        side,
+        channels,
+        features,
+        patch=settings.patch_size,
+        patch_features=settings.patch_features,
+        width=settings.patch_width,
+        activation=activation,
+        layer_norm=settings.layer_norm,
+    )
+
+
+class Senses(nn.Module):
+    """The vector's sense, the image's, or both. Everything is [batch, ...]."""
+
+    def __init__(self, settings: PlaNetSettings, space: ObservationSpace, features: int) -> None:
+        super().__init__()
+        self.by_key: dict[str, VectorSense | ImageSense] = {}
+        if space.vector_size:
+            self.by_key["vector"] = VectorSense(settings, space.vector_size, features)
+        if channels := space.image_channels:
+            self.by_key["image"] = ImageSense(settings, space.image_size, channels, features)
+        for key, sense in self.by_key.items():
+            self.add_module(key, sense)
+        self.embedding_size = sum(sense.embedding_size for sense in self.by_key.values())
+
+    def prepare(self, observation: Observation, source: torch.Generator | None) -> Observation:
+        return {key: sense.prepare(observation[key], source) for key, sense in self.by_key.items()}
+
+    def encode(self, prepared: Observation) -> Tensor:
+        return torch.cat([sense.encode(prepared[key]) for key, sense in self.by_key.items()], -1)
+
+    def show(self, features: Tensor) -> Observation:
+        return {key: sense.show(sense.decode(features)) for key, sense in self.by_key.items()}

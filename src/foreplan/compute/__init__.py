@@ -1,0 +1,1 @@
+"""Device, precision and compilation: the only code that knows the hardware."""

@@ -1,0 +1,1 @@
+"""Protocols, episodes, spaces, random streams, settings and errors."""

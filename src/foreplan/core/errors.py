@@ -1,0 +1,21 @@
+"""Errors that a user can mend. Each message names the cause and the mend."""
+
+
+class ForeplanError(Exception):
+    """The base of every error that a user can mend."""
+
+
+class SettingsError(ForeplanError, ValueError):
+    """A setting is unknown, out of range, or at odds with another."""
+
+
+class ModelError(ForeplanError):
+    """A model or score function gave something that cannot be used."""
+
+
+class EnvError(ForeplanError):
+    """An environment cannot be made, or gave something that cannot be used."""
+
+
+class FolderError(ForeplanError):
+    """A run or study folder is missing, damaged, busy, or holds something else."""

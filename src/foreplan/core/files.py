@@ -1,0 +1,79 @@
+"""Atomic writes, and checked reads of the files that runs and studies keep."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from foreplan.core.errors import FolderError
+
+LOCK_FILE = ".lock"
+_PARTIAL = ".partial"
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    """After a crash at any moment, `path` holds its old content or the new, whole."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise FolderError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if partial.is_file():
+            partial.unlink()
+
+
+def write_versioned(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    write_atomic(path, json.dumps({"format_version": version, **content}, indent=2) + "\n")
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """The JSON object in `path`, without its format version, which must be one that we know."""
+    try:
+        content: dict[str, Any] = dict(json.loads(path.read_bytes()))
+        version = int(content.pop("format_version"))
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise FolderError(f"cannot read {path} ({error!r}); restore it from a copy") from None
+    if version > newest:
+        raise FolderError(
+            f"{path} has format version {version}, and this foreplan reads up to {newest}; "
+            "upgrade foreplan"
+        )
+    return content
+
+
+def require_ours(folder: Path, marker: str) -> None:
+    """Refuse a folder that holds anything, unless its file `marker` shows that it is ours."""
+    if not folder.exists() or (folder / marker).exists():
+        return
+    if folder.is_file() or any(
+        entry.name != LOCK_FILE and entry.suffix != _PARTIAL for entry in folder.iterdir()
+    ):
+        raise FolderError(f"{folder} holds something else (no {marker}); name a new folder")
+
+
+@contextmanager
+def claim(folder: Path, marker: str) -> Iterator[None]:
+    """Be the only writer of a folder that is new, empty or ours."""
+    require_ours(folder, marker)
+    lock = FileLock(folder / LOCK_FILE, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise FolderError(f"another process is writing to {folder}; wait or stop it") from None
+    except OSError as error:
+        raise FolderError(f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,143 @@
+"""Observation spaces, and how any observation becomes at most one vector and one image."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from foreplan.core.errors import EnvError
+from foreplan.core.settings import Settings
+
+Observation = dict[str, Tensor]
+"""`vector`: float32 [..., size]. `image`: uint8 [..., side, side, channels]. One or both."""
+
+_SMALLEST_IMAGE_SIDE = 8
+
+
+class Part(Settings):
+    """One leaf of an observation, found by following `path` through Dicts and Tuples."""
+
+    path: tuple[int | str, ...]
+    kind: Literal["numbers", "choices", "image", "channels_first_image"]
+    shape: tuple[int, ...]
+    starts: tuple[int, ...] = ()  # for choices: the first value of each, and how many it has
+    counts: tuple[int, ...] = ()
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind.endswith("image")
+
+    @property
+    def size(self) -> int:
+        """Channels of an image; otherwise the numbers that it adds to the vector."""
+        if self.is_image:
+            return prod(self.shape[2:]) if self.kind == "image" else self.shape[0]
+        return sum(self.counts) if self.kind == "choices" else prod(self.shape)
+
+    def read(self, observation: Any) -> NDArray[Any]:
+        try:
+            for key in self.path:
+                observation = observation[key]
+            values = np.asarray(observation, dtype=None if self.is_image else np.float32)
+        except (LookupError, TypeError, ValueError) as error:
+            raise EnvError(f"{self._name} is missing or not numeric ({error!r})") from None
+        if values.size != prod(self.shape) or (self.is_image and values.shape != self.shape):
+            raise EnvError(f"{self._name} has shape {values.shape}; expected {self.shape}")
+        if self.is_image:
+            if values.dtype != np.uint8:
+                raise EnvError(f"{self._name} is {values.dtype}; expected uint8 pixels")
+            return values if self.kind == "image" else np.moveaxis(values, 0, -1)
+        if not np.isfinite(values).all():
+            raise EnvError(f"{self._name} is not finite: {values}")
+        if self.kind == "numbers":
+            return values.ravel()
+        choices = zip(values.ravel(), self.starts, self.counts, strict=True)
+        return np.concatenate([np.arange(start, start + n) == value for value, start, n in choices])
+
+    @property
+    def _name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+
+class ObservationSpace(Settings):
+    parts: tuple[Part, ...]
+    image_size: int = 64
+
+    @property
+    def vector_size(self) -> int:
+        return sum(part.size for part in self.parts if not part.is_image)
+
+    @property
+    def image_channels(self) -> int:
+        return sum(part.size for part in self.parts if part.is_image)
+
+    def encode(self, observation: Any) -> Observation:
+        """An environment's observation as tensors that share no memory with it."""
+        vectors = [part.read(observation) for part in self.parts if not part.is_image]
+        images = [
+            resize(part.read(observation), self.image_size) for part in self.parts if part.is_image
+        ]
+        encoded = {}
+        if vectors:
+            encoded["vector"] = torch.from_numpy(np.concatenate(vectors, dtype=np.float32))
+        if images:
+            encoded["image"] = torch.from_numpy(np.concatenate(images, axis=-1))
+        return encoded
+
+
+def resize(image: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """[height, width] or [height, width, channels] to [side, side, channels], by area."""
+    image = np.atleast_3d(image)
+    if image.shape[:2] == (side, side):
+        return image
+    planes = [Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0)]
+    return np.stack([np.asarray(p.resize((side, side), Image.Resampling.BOX)) for p in planes], -1)
+
+
+def stack(observations: Sequence[Observation]) -> Observation:
+    return {key: torch.stack([each[key] for each in observations]) for key in observations[0]}
+
+
+def describe_observations(space: gym.Space[Any], image_size: int) -> ObservationSpace:
+    return ObservationSpace(parts=tuple(_parts(space, ())), image_size=image_size)
+
+
+def _parts(space: gym.Space[Any], path: tuple[int | str, ...]) -> Iterator[Part]:
+    if isinstance(space, gym.spaces.Dict):
+        for key, inner in space.items():
+            yield from _parts(inner, (*path, key))
+    elif isinstance(space, gym.spaces.Tuple):
+        for index, inner in enumerate(space):
+            yield from _parts(inner, (*path, index))
+    elif isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
+        yield Part(
+            path=path,
+            kind="choices",
+            shape=space.shape,
+            starts=np.ravel(space.start).tolist(),
+            counts=np.ravel(counts).tolist(),
+        )
+    elif isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+        yield Part(path=path, kind=_box_kind(space), shape=space.shape)
+    else:
+        raise EnvError(
+            f"observations of {space!r} are not supported; wrap the environment so that it "
+            "gives Box, Discrete, MultiDiscrete or MultiBinary values, alone or in Dicts and Tuples"
+        )
+
+
+def _box_kind(space: gym.spaces.Box | gym.spaces.MultiBinary) -> str:
+    shape = space.shape
+    if space.dtype != np.uint8 or len(shape) not in (2, 3):
+        return "numbers"
+    channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
+    if min(shape[1:] if channels_first else shape[:2]) < _SMALLEST_IMAGE_SIDE:
+        return "numbers"
+    return "channels_first_image" if channels_first else "image"

@@ -1,0 +1,95 @@
+"""What models, policies and batches of environments offer each other.
+
+Tensors are batch first. State goes in and comes out, and randomness is an argument.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from torch import Tensor
+
+from foreplan.core.observations import Observation
+from foreplan.core.streams import Draws
+
+State = tuple[Tensor, ...]
+"""Each is [batch, ...]. Only the model or policy that made it knows what it means."""
+
+
+class Imagined(NamedTuple):
+    state: State
+    reward: Tensor  # [batch], for the step that led to `state`
+    continuation: Tensor | None  # [batch], the chance that the episode goes on; None: always
+
+
+@runtime_checkable
+class WorldModel(Protocol):
+    """`noise` is standard normal, [batch, noise_size]."""
+
+    @property
+    def noise_size(self) -> int: ...
+
+    def initial(self, batch: int) -> State:
+        """The state before an episode's first observation."""
+
+    def observe(
+        self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
+    ) -> State:
+        """The state once `action` has led to `observation`. There is no action at the start."""
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
+        """One step without an observation."""
+
+
+@runtime_checkable
+class Decodes(Protocol):
+    """A model that can show what it imagines."""
+
+    def decode(self, state: State) -> Observation: ...
+
+
+@dataclass(frozen=True)
+class PlanningModel:
+    """What a planner takes from a model. The optional parts take a state and noise."""
+
+    world: WorldModel
+    resample: Callable[[State, Tensor], State] | None = None  # another draw of the same belief
+    terminal_value: Callable[[State, Tensor], Tensor] | None = None  # [batch]
+    prior: Callable[[State, Tensor], Tensor] | None = None  # a promising action
+
+
+class Decision(NamedTuple):
+    carry: State
+    action: Tensor
+    notes: dict[str, Tensor]  # each [batch, ...]; kept with the episode
+
+
+class Policy(Protocol):
+    """Acts in a batch of episodes that start together."""
+
+    def start(self, batch: int) -> State:
+        """The carry before the first decision."""
+
+    def act(
+        self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
+    ) -> Decision:
+        """`executed` is the previous action, which exploration may have changed."""
+
+
+class Transition(NamedTuple):
+    """Each is [batch, ...]."""
+
+    observation: Observation
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    simulator_steps: Tensor
+
+
+class EnvBatch(Protocol):
+    """Environments that step together. None resets itself."""
+
+    def reset(self, seeds: Sequence[int], live: Sequence[bool]) -> Observation: ...
+
+    def step(self, action: Tensor, live: Sequence[bool]) -> Transition:
+        """Rows that are not live are not stepped, and hold filler."""

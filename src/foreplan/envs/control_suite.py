@@ -1,0 +1,66 @@
+"""The DeepMind Control suite through Shimmy, headless."""
+
+import ctypes.util
+import importlib
+import importlib.util
+import os
+import sys
+from functools import cache
+from typing import Any
+
+import gymnasium as gym
+
+from foreplan.core.errors import EnvError
+
+PREFIX = "dm_control/"
+_SMALLEST_RENDER = 64  # smaller frames are averaged down from this, which keeps thin parts visible
+
+
+@cache
+def register() -> None:
+    """Make the suite's ids known to Gymnasium. MuJoCo picks its GL backend on first import."""
+    if not all(importlib.util.find_spec(name) for name in ("dm_control", "shimmy")):
+        raise EnvError(
+            "control-suite tasks need the dmc extra: run `pip install '.[dmc]'` in foreplan's folder"
+        )
+    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+        backends = [name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name)]
+        os.environ["MUJOCO_GL"] = backends[0] if backends else "disable"
+        try:
+            importlib.import_module("dm_control.mujoco")
+        except (ImportError, AttributeError):  # the library is there, but has no driver
+            os.environ["MUJOCO_GL"] = "disable"
+    importlib.import_module("shimmy")
+
+
+class Camera:
+    """Renders through one scene, which Shimmy's own `render` would build anew for each frame."""
+
+    def __init__(self, env: gym.Env[Any, Any], side: int, camera: int, shadows: bool) -> None:
+        self._task: Any = env.unwrapped
+        self._side = max(side, _SMALLEST_RENDER)
+        self._camera_id = camera
+        self._flags = {} if shadows else {"shadow": False, "reflection": False}
+        self._model = None
+
+    def render(self) -> Any:
+        physics = self._task.physics
+        if physics.model is not self._model:  # some tasks rebuild their model at every reset
+            self._camera = self._open(physics)
+            self._model = physics.model
+        return self._camera.render(render_flag_overrides=self._flags)
+
+    def _open(self, physics: Any) -> Any:
+        from dm_control.mujoco import engine
+
+        if self._camera_id >= physics.model.ncam:
+            raise EnvError(f"this task has {physics.model.ncam} cameras; lower env.camera")
+        buffer = physics.model.vis.global_
+        buffer.offwidth = buffer.offheight = self._side
+        try:
+            return engine.Camera(physics, self._side, self._side, self._camera_id)
+        except Exception as error:
+            raise EnvError(
+                f"pixels need OpenGL, which did not start ({error}). On Debian or Ubuntu: "
+                "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
+            ) from None

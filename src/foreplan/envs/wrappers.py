@@ -1,0 +1,47 @@
+"""Action repeat and pixel observations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from foreplan.core.errors import EnvError
+from foreplan.core.observations import resize
+
+SIMULATOR_STEPS = "simulator_steps"
+
+
+class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
+    """Holds each action for several simulator steps and sums their rewards."""
+
+    def __init__(self, env: gym.Env[Any, Any], repeat: int) -> None:
+        super().__init__(env)
+        self._repeat = repeat
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total, steps, terminated, truncated = 0.0, 0, False, False
+        while steps < self._repeat and not (terminated or truncated):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += np.asarray(reward, dtype=float).item()
+            steps += 1
+        info = {**info, SIMULATOR_STEPS: steps}
+        return observation, total, bool(terminated), bool(truncated), info
+
+
+class Pixels(gym.ObservationWrapper[Any, Any, Any]):
+    """Observes a rendered frame, once per decision."""
+
+    def __init__(self, env: gym.Env[Any, Any], side: int, render: Callable[[], Any]) -> None:
+        super().__init__(env)
+        self._side, self._render = side, render
+        self.observation_space = gym.spaces.Box(0, 255, (side, side, 3), np.uint8)
+
+    def observation(self, observation: Any) -> Any:
+        try:
+            frame = self._render()
+        except (gym.error.DependencyNotInstalled, NotImplementedError) as error:
+            raise EnvError(f"the environment cannot render pixels: {error!r}") from None
+        if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
+            raise EnvError("the environment renders no RGB frames; train without --pixels")
+        return np.array(resize(np.asarray(frame, np.uint8)[..., :3], self._side))

@@ -1,0 +1,1 @@
+"""Layers and distributions that agents share."""

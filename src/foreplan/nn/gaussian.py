@@ -1,0 +1,31 @@
+"""Diagonal Gaussians, without the checks and overhead of `torch.distributions`."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Gaussian(NamedTuple):
+    mean: Tensor
+    std: Tensor
+
+    @staticmethod
+    def from_raw(raw: Tensor, min_std: float) -> "Gaussian":
+        """`raw` holds the means, then the spreads before their softplus."""
+        mean, spread = raw.float().chunk(2, -1)
+        # A slice's rows are too short for the vector units; the copy is the faster way.
+        return Gaussian(mean, F.softplus(spread.contiguous()) + min_std)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, self.std, noise)
+
+    def detach(self) -> "Gaussian":
+        return Gaussian(self.mean.detach(), self.std.detach())
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """KL(self ‖ other), summed over the last axis."""
+        ratio = self.std / other.std
+        distance = (self.mean - other.mean) / other.std
+        return ((ratio.square() + distance.square() - 1) / 2 - ratio.log()).sum(-1)

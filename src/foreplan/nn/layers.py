@@ -1,0 +1,47 @@
+"""Dense layers and the recurrent cell."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Activation = Literal["relu", "silu"]
+
+
+def activate(width: int, activation: Activation, layer_norm: bool) -> list[nn.Module]:
+    """What follows a hidden layer's product."""
+    nonlinear = nn.ReLU(inplace=True) if activation == "relu" else nn.SiLU()
+    return [nn.LayerNorm(width), nonlinear] if layer_norm else [nonlinear]
+
+
+def mlp(
+    inputs: int,
+    hidden: Sequence[int],
+    outputs: int | None,
+    activation: Activation,
+    layer_norm: bool = False,
+) -> nn.Sequential:
+    """With no `outputs`, it ends on the last hidden layer."""
+    layers: list[nn.Module] = []
+    for width in hidden:
+        layers += [nn.Linear(inputs, width), *activate(width, activation, layer_norm)]
+        inputs = width
+    return nn.Sequential(*layers, *([] if outputs is None else [nn.Linear(inputs, outputs)]))
+
+
+class GRUCell(nn.Module):
+    """PyTorch's equations and gate order, on Linear layers so that `compute` can speed them up."""
+
+    def __init__(self, inputs: int, size: int) -> None:
+        super().__init__()
+        self.from_input = nn.Linear(inputs, 3 * size)
+        self.from_state = nn.Linear(size, 3 * size)
+        self._split = [2 * size, size]
+
+    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
+        input_gates, input_candidate = self.from_input(inputs).split_with_sizes(self._split, -1)
+        state_gates, state_candidate = self.from_state(state).split_with_sizes(self._split, -1)
+        reset, keep = (input_gates + state_gates).sigmoid_().chunk(2, -1)
+        candidate = torch.addcmul(input_candidate, reset, state_candidate).tanh_()
+        return torch.lerp(candidate, state.to(candidate.dtype), keep)

@@ -1,0 +1,75 @@
+"""Bringing observations, rewards and actions to the scale that networks like."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.core.actions import ActionSpace, BoxActions
+from foreplan.core.streams import CPU
+
+
+class Standardiser(nn.Module):
+    """Subtracts a mean and divides by a spread. They change only through `absorb`."""
+
+    mean: Tensor
+    std: Tensor
+    moments: Tensor
+    count: Tensor
+
+    def __init__(
+        self, shape: tuple[int, ...], mean: float = 0, std: float = 1, *, one_std: bool = False
+    ) -> None:
+        """`one_std` suits pixels, most of which hardly vary."""
+        super().__init__()
+        self.register_buffer("mean", torch.full(shape, float(mean)))
+        self.register_buffer("std", torch.full(() if one_std else shape, float(std)))
+        self.register_buffer("moments", torch.zeros(2, *shape, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.to(torch.float32, copy=True).sub_(self.mean).div_(self.std)
+
+    def invert(self, values: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, values, self.std)
+
+    def absorb(self, batches: Iterable[Tensor]) -> None:
+        """Add batches [n, *shape] to the running mean and sum of squared deviations."""
+        mean, squares = self.moments
+        for batch in batches:
+            deviations = batch.to(mean) - mean
+            self.count += len(batch)
+            shift = deviations.sum(0) / self.count
+            mean += shift
+            squares += (deviations * (deviations - shift)).sum(0)
+        variance, rounding = squares / self.count, 1e-13 * mean.square()
+        if self.std.ndim == 0:
+            variance, rounding = variance.mean(), rounding.mean()
+        self.mean.copy_(mean)
+        # A channel that has not varied keeps its own unit.
+        self.std.copy_(torch.where(variance > rounding, variance, 1).sqrt())
+
+
+class ActionFeatures(nn.Module):
+    """Box actions within ±1, and Discrete ones one-hot."""
+
+    gain: Tensor
+    shift: Tensor
+    choices: Tensor
+
+    def __init__(self, space: ActionSpace) -> None:
+        super().__init__()
+        self.size, self._is_box = space.size, isinstance(space, BoxActions)
+        if isinstance(space, BoxActions):
+            bounds = space.bounds(CPU)
+            gain = torch.where(bounds.scale > 0, 1 / bounds.scale, 0)
+            self.register_buffer("gain", gain, persistent=False)
+            self.register_buffer("shift", -bounds.centre * gain, persistent=False)
+        else:
+            choices = torch.arange(space.start, space.start + space.size)
+            self.register_buffer("choices", choices, persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        if self._is_box:
+            return torch.addcmul(self.shift, action, self.gain)
+        return (action[..., None] == self.choices).float()

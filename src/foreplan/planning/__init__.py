@@ -1,0 +1,1 @@
+"""The search loop and its algorithms. Works alone, on any model."""

@@ -1,0 +1,124 @@
+"""Planning from a user's own loop: `optimize` for one search, `MPC` for control."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from foreplan.core.actions import ActionSpace, BoxActions, describe_actions
+from foreplan.core.errors import EnvError, ModelError, SettingsError
+from foreplan.core.observations import Observation, ObservationSpace, Part
+from foreplan.core.protocols import PlanningModel, Policy, WorldModel
+from foreplan.core.streams import CPU, Draws, derive_seed
+from foreplan.planning.callbacks import checked
+from foreplan.planning.function_model import FunctionModel
+from foreplan.planning.planners import Planner
+from foreplan.planning.policy import PlanningPolicy
+from foreplan.planning.presets import as_planner
+from foreplan.planning.proposals import proposal_for
+from foreplan.planning.search import Refit, refits, search
+
+
+@dataclass(frozen=True)
+class Plan:
+    actions: Tensor  # [horizon, size]; [horizon] integers if Discrete
+    trace: list[Refit]
+    planner: Planner
+
+
+@torch.no_grad()
+def optimize(
+    planner: Planner, score: Callable[[Tensor], Any], space: gym.Space[Any], seed: int = 0
+) -> Plan:
+    """Find the action sequence with the highest score.
+
+    `score` takes [N, horizon, size] actions ([N, horizon] integers if Discrete) and gives N scores.
+    """
+
+    def score_episode(actions: Tensor) -> Tensor:
+        given = actions[0].clone(memory_format=torch.contiguous_format)
+        return checked("score", score(given), (len(given),), given)[None]
+
+    planner = as_planner(planner)
+    if planner.policy_candidates:
+        raise SettingsError("a score function has no policy prior; set policy_candidates to 0")
+    proposal = proposal_for(describe_actions(space), CPU)
+    result = search(planner, proposal, score_episode, Draws([seed]).stream("candidates"), 1)
+    return Plan(result.actions[0], refits(result.trace[0]), planner)
+
+
+class Controller:
+    """A policy for one episode at a time. NumPy in, NumPy out, ready for `env.step`."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        encode: Callable[[Any], Observation],
+        actions: ActionSpace,
+        device: torch.device = CPU,
+    ) -> None:
+        self._policy, self._encode, self._actions, self._device = policy, encode, actions, device
+        self.reset(seed=0)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode. With no seed, the next one follows from the last."""
+        self._seed: int = derive_seed(self._seed, "next") if seed is None else seed
+        self._decisions = 0
+        self._carry = self._policy.start(1)
+        self._executed: Tensor | None = None
+        self._notes: dict[str, Tensor] = {}
+
+    @torch.no_grad()
+    def act(self, observation: Any) -> Any:
+        batch = {key: x[None].to(self._device) for key, x in self._encode(observation).items()}
+        draws = Draws([self._seed], self._decisions, self._device)
+        decision = self._policy.act(self._carry, batch, self._executed, draws)
+        self._carry, self._executed, self._notes = decision
+        self._decisions += 1
+        return self._actions.to_env(decision.action[0])
+
+    @property
+    def trace(self) -> list[Refit]:
+        """The refits of the last decision."""
+        return refits(self._notes["trace"][0]) if "trace" in self._notes else []
+
+
+class MPC(Controller):
+    """Model-predictive control with your own model: plan, execute one action, plan again."""
+
+    def __init__(
+        self, model: WorldModel | PlanningModel, space: gym.Space[Any], planner: Planner
+    ) -> None:
+        actions = describe_actions(space)
+        if isinstance(model, FunctionModel):
+            model = model.for_planning((actions.size,) if isinstance(actions, BoxActions) else ())
+        elif isinstance(model, WorldModel):
+            model = PlanningModel(model)
+        elif not isinstance(model, PlanningModel):
+            raise ModelError(
+                f"{type(model).__name__} is not a world model; "
+                "wrap your functions as FunctionModel(dynamics, reward)"
+            )
+        self.planner = as_planner(planner)
+        policy = PlanningPolicy(model, proposal_for(actions, CPU), self.planner)
+        super().__init__(policy, _as_vector, actions)
+
+
+def _as_vector(observation: Any) -> Observation:
+    """Any numbers as one flat state. A Dict's values are joined in the order of its sorted keys."""
+    try:
+        if isinstance(observation, Mapping):
+            shapes = {(key,): np.shape(observation[key]) for key in sorted(observation)}
+        else:
+            shapes = {(): np.shape(observation)}  # type: ignore[dict-item]
+    except ValueError:
+        raise EnvError(
+            "the observation is not an array of numbers; "
+            "note that env.reset() returns (observation, info)"
+        ) from None
+    parts = [Part(path=path, kind="numbers", shape=shape) for path, shape in shapes.items()]
+    return ObservationSpace(parts=parts).encode(observation)

@@ -1,0 +1,83 @@
+"""Policies over a batch of episodes: planning, random play, and exploration around another."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from foreplan.core.observations import Observation
+from foreplan.core.protocols import Decision, PlanningModel, Policy, State
+from foreplan.core.streams import Draws
+from foreplan.planning.planners import Planner, WarmStart
+from foreplan.planning.proposals import Proposal
+from foreplan.planning.scoring import RolloutScore
+from foreplan.planning.search import search
+
+
+@dataclass(frozen=True)
+class PlanningPolicy:
+    """Observe, search, and execute the plan's first action. The carry is warm start + state."""
+
+    model: PlanningModel
+    proposal: Proposal
+    planner: Planner
+
+    def start(self, batch: int) -> State:
+        no_plan = self.proposal.centre.new_empty(batch, 0)
+        return (no_plan, no_plan, *self.model.world.initial(batch))
+
+    def act(
+        self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
+    ) -> Decision:
+        world, model_noise = self.model.world, draws.stream("model")
+        warm = None if executed is None else WarmStart(*carry[:2])
+        noise = model_noise.normal(world.noise_size)
+        state = world.observe(carry[2:], executed, observation, noise)
+        score = RolloutScore(self.model, state, self.planner, model_noise)
+        result = search(
+            self.planner,
+            self.proposal,
+            score,
+            draws.stream("candidates"),
+            len(draws.seeds),
+            warm,
+            score.prior_candidates(self.proposal),
+        )
+        return Decision((*result.warm, *state), result.actions[:, 0], {"trace": result.trace})
+
+
+@dataclass(frozen=True)
+class RandomPolicy:
+    proposal: Proposal
+
+    def start(self, batch: int) -> State:
+        return ()
+
+    def act(
+        self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
+    ) -> Decision:
+        noise = draws.stream("random play").normal(1, 1, self.proposal.noise_size)
+        candidates = self.proposal.confine(self.proposal.draw_uniform(noise))
+        return Decision((), self.proposal.to_actions(candidates)[:, 0, 0], {})
+
+
+@dataclass(frozen=True)
+class Exploring:
+    """Box actions get Gaussian noise of std `amount`; Discrete ones are random with that chance."""
+
+    policy: Policy
+    proposal: Proposal
+    amount: float
+
+    def start(self, batch: int) -> State:
+        return self.policy.start(batch)
+
+    def act(
+        self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
+    ) -> Decision:
+        decision, proposal = self.policy.act(carry, observation, executed, draws), self.proposal
+        chosen = proposal.from_actions(decision.action)[:, None]
+        around = proposal.with_spread(chosen, torch.zeros_like(chosen), self.amount, None)
+        noise = draws.stream("exploration").normal(1, 1, proposal.noise_size)
+        candidates = proposal.confine(proposal.draw(around, noise, "clipped"))
+        return decision._replace(action=proposal.to_actions(candidates)[:, 0, 0])

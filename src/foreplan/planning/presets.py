@@ -1,0 +1,95 @@
+"""Planners by name, and changes to a planner by key."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
+
+from foreplan.core.errors import SettingsError
+from foreplan.core.settings import unknown
+from foreplan.planning.planners import CEM, ICEM, MPPI, Planner, RandomShooting
+
+ALGORITHMS: dict[str, type[Planner]] = {
+    "cem": CEM,
+    "mppi": MPPI,
+    "icem": ICEM,
+    "random-shooting": RandomShooting,
+}
+
+_PLANET = {"horizon": 12, "population": 1000, "iterations": 10, "elites": "count:100"}
+_PETS = {
+    "iterations": 5,
+    "sampling": "truncated",
+    "initial_std": 0.5,
+    "smoothing": 0.1,
+    "warm_start": True,
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "planet": {**_PLANET, "min_std": 1e-3},
+    "planet-paper": {**_PLANET, "estimator": "absolute", "start": "per_candidate"},
+    "pets": {**_PETS, "horizon": 25, "population": 400, "elites": "count:40"},
+    "mbrl-lib": {
+        **_PETS,
+        "horizon": 15,
+        "population": 350,
+        "elites": "ratio:0.1",
+        "estimator": "unbiased",
+    },
+    "mbrl-lib-planet": {**_PLANET, "elites": "ratio:0.1", "estimator": "unbiased"},
+    "icem": {"algorithm": "icem", "horizon": 30, "population": 40, "iterations": 3},
+    "tdmpc2": {
+        "algorithm": "mppi",
+        "horizon": 3,
+        "population": 512,
+        "iterations": 6,
+        "elites": "count:64",
+        "temperature": 2.0,  # TD-MPC2 multiplies scores by 0.5
+        "initial_std": 2.0,
+        "max_std": 2.0,
+        "execute": "sample",
+        "discount": 0.99,
+    },
+}
+
+PLANNER_KEYS = {"preset"}.union(*(kind.model_fields for kind in ALGORITHMS.values()))
+
+
+def planner_preset(name: str, **changes: Any) -> Planner:
+    """A planner with the semantics of a published one, such as "planet" or "tdmpc2"."""
+    if name not in PRESETS:
+        raise unknown("planner preset", name, PRESETS)
+    return revise(as_planner(PRESETS[name]), changes)
+
+
+def as_planner(value: Any) -> Planner:
+    """A planner, or the settings that one recorded."""
+    if isinstance(value, Planner):
+        return value
+    if not isinstance(value, Mapping):
+        raise SettingsError(f"{value!r} is not a planner; make one with CEM, MPPI or ICEM")
+    return _algorithm(value.get("algorithm", "cem"))(**value)
+
+
+def revise(planner: Planner, changes: Mapping[str, Any]) -> Planner:
+    """Apply changes. `preset` starts afresh; `algorithm` keeps the settings that both have."""
+    changes = dict(changes)
+    if "preset" in changes:
+        return planner_preset(str(changes.pop("preset")), **changes)
+    kind = _algorithm(changes["algorithm"]) if "algorithm" in changes else type(planner)
+    for key in changes.keys() - kind.model_fields.keys():
+        if key not in PLANNER_KEYS:
+            raise unknown("planner setting", key, PLANNER_KEYS)
+        raise SettingsError(f"{kind.__name__} has no setting {key!r}; change the algorithm too")
+    if kind is type(planner):
+        return planner.replace(**changes)
+    carried = kind.model_fields.keys() - kind.pinned - planner.pinned
+    return kind(**{**{key: value for key, value in planner if key in carried}, **changes})
+
+
+def _algorithm(name: Any) -> type[Planner]:
+    if str(name) not in ALGORITHMS:
+        raise unknown("planner algorithm", str(name), ALGORITHMS)
+    return ALGORITHMS[name]
+
+
+AnyPlanner = Annotated[Planner, PlainValidator(as_planner), PlainSerializer(Planner.flat)]

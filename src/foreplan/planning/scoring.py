@@ -1,0 +1,73 @@
+"""Scoring action sequences by rolling them out in a world model."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from foreplan.core.errors import SettingsError
+from foreplan.core.protocols import PlanningModel, State
+from foreplan.core.streams import Stream
+from foreplan.planning.planners import Planner
+from foreplan.planning.proposals import Proposal
+
+
+@dataclass(frozen=True)
+class RolloutScore:
+    """The imagined return of each candidate, from one state per episode."""
+
+    model: PlanningModel
+    state: State
+    planner: Planner
+    stream: Stream
+
+    def __call__(self, actions: Tensor) -> Tensor:
+        episodes, count = actions.shape[:2]
+        state = self._start(count)
+        rewards, continuations = [], []
+        for action in actions.flatten(0, 1).transpose(0, 1).contiguous():
+            state, reward, continuation = self.model.world.imagine(
+                state, action, self._noise(count)
+            )
+            rewards.append(reward)
+            if continuation is not None:
+                continuations.append(continuation)
+        if self.model.terminal_value is not None:
+            rewards.append(self.model.terminal_value(state, self._noise(count)))
+        return _total(rewards, continuations, self.planner.discount).view(episodes, count)
+
+    def prior_candidates(self, proposal: Proposal) -> Tensor | None:
+        """The planner's share of candidates from the model's own policy."""
+        if not (count := self.planner.policy_candidates):
+            return None
+        if self.model.prior is None:
+            raise SettingsError("this model has no policy prior; set policy_candidates to 0")
+        state, actions = self._start(count), []
+        for _ in range(self.planner.horizon):
+            suggested = self.model.prior(state, self._noise(count))
+            actions.append(proposal.to_actions(proposal.confine(proposal.from_actions(suggested))))
+            state = self.model.world.imagine(state, actions[-1], self._noise(count)).state
+        return torch.stack(actions, 1).view(-1, count, len(actions), *actions[0].shape[1:])
+
+    def _start(self, count: int) -> State:
+        state = tuple(part.repeat_interleave(count, 0) for part in self.state)
+        if self.planner.start == "per_candidate" and self.model.resample is not None:
+            return self.model.resample(state, self._noise(count))
+        return state
+
+    def _noise(self, count: int) -> Tensor:
+        return self.stream.normal(count, self.model.world.noise_size).flatten(0, 1)
+
+
+def _total(rewards: list[Tensor], continuations: list[Tensor], discount: float) -> Tensor:
+    """Each reward counts by the chance of reaching its step. Always in float32."""
+    gains = torch.stack(rewards).float()
+    if discount < 1:
+        gains = gains * discount ** torch.arange(len(gains), device=gains.device)[:, None]
+    if continuations:
+        reached = torch.stack([torch.ones_like(continuations[0]), *continuations])
+        reached = reached[: len(gains)].float().cumprod(0)
+        # Not a plain product: what a model makes up after the end may be NaN.
+        ended = (reached == 0).cumsum(0) > 0
+        gains = torch.where(ended, 0, gains * reached)
+    return gains.sum(0)

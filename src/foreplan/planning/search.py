@@ -1,0 +1,94 @@
+"""The one search loop. It owns bounds, injected candidates, non-finite scores and the trace."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from foreplan.core.errors import ModelError
+from foreplan.core.streams import Stream
+from foreplan.planning.planners import Planner, SearchState, WarmStart, pick
+from foreplan.planning.proposals import Proposal
+
+Score = Callable[[Tensor], Tensor]
+"""Actions [episode, candidate, time, ...] to scores [episode, candidate]; higher is better."""
+
+
+class Refit(NamedTuple):
+    """The trace of one iteration. Sizes are in units of half the action range."""
+
+    elites: int  # those with a finite score
+    spread: float  # the mean standard deviation after the refit
+    mean_shift: float  # the root mean square of the mean's move
+    action_size: float  # the mean distance of the new mean from the centre of the range
+    clipped_share: float  # of the drawn numbers, those that fell outside the bounds
+    best_score: float  # among this refit's elites
+    model_steps: int  # candidates scored × horizon
+
+
+class SearchResult(NamedTuple):
+    actions: Tensor  # [episode, time, ...]
+    warm: WarmStart
+    trace: Tensor  # [episode, iteration, field of Refit]
+
+
+def search(
+    planner: Planner,
+    proposal: Proposal,
+    score: Score,
+    stream: Stream,
+    episodes: int,
+    warm: WarmStart | None = None,
+    injected: Tensor | None = None,
+) -> SearchResult:
+    """Search in all episodes at once. `injected` actions replace some draws in every iteration."""
+    state = planner.begin(proposal, episodes, warm)
+    leaders, leading_scores, trace = [], [], []
+    for iteration in range(planner.iterations):
+        drawn = planner.propose(state, iteration, proposal, stream)
+        if injected is not None:
+            drawn = torch.cat([proposal.from_actions(injected), drawn[:, injected.shape[1] :]], 1)
+        candidates = proposal.confine(drawn)
+        scores = score(proposal.to_actions(candidates))
+        scores = scores.nan_to_num(nan=-math.inf, posinf=-math.inf, neginf=-math.inf)
+        before, state = state, planner.refit(state, candidates, scores, proposal)
+        leaders.append(state.elites[:, 0])
+        leading_scores.append(state.scores[:, 0])
+        trace.append(_trace(before, state, candidates != drawn, proposal))
+
+    best_score, best_iteration = torch.stack(leading_scores, 1).max(1, keepdim=True)
+    if not best_score.isfinite().all():
+        raise ModelError(
+            "no candidate had a finite score, so there is no plan; "
+            "check the model or score function for NaN and infinity"
+        )
+    plan = planner.choose(state, pick(torch.stack(leaders, 1), best_iteration)[:, 0], stream)
+    return SearchResult(
+        proposal.to_actions(proposal.confine(plan)),
+        WarmStart(state.belief.mean, state.elites),
+        torch.stack(trace, 1),
+    )
+
+
+def _trace(before: SearchState, after: SearchState, clipped: Tensor, proposal: Proposal) -> Tensor:
+    mean, std = after.belief
+    moved, size = mean - before.belief.mean, mean - proposal.centre
+    scaled = torch.stack([std, moved * moved / proposal.unit, size.abs()]) / proposal.unit
+    spread, shift_squared, action_size = scaled.mean((2, 3))
+    fields = (
+        after.scores.isfinite().sum(1),
+        spread,
+        shift_squared.sqrt(),
+        action_size,
+        clipped.sum((1, 2, 3)) / clipped[0].numel(),
+        after.scores[:, 0],
+        torch.full_like(spread, clipped.shape[1] * clipped.shape[2]),
+    )
+    return torch.stack(fields, 1)
+
+
+def refits(trace: Tensor) -> list[Refit]:
+    """One episode's trace [iteration, field], with names."""
+    return [Refit._make((int(row[0]), *row[1:-1], int(row[-1]))) for row in trace.tolist()]

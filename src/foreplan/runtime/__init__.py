@@ -1,0 +1,1 @@
+"""The rollout loop, the training loop and the run folder."""

@@ -1,0 +1,95 @@
+"""What the loops ask of an agent, and how an agent is found by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.compute.hardware import Compute
+from foreplan.core.actions import ActionSpace
+from foreplan.core.observations import ObservationSpace
+from foreplan.core.protocols import Policy, WorldModel
+from foreplan.core.settings import Settings, unknown
+from foreplan.data.store import EpisodeStore
+from foreplan.envs.make import EnvSettings
+from foreplan.planning.planners import Planner
+
+
+@dataclass(frozen=True)
+class Collect:
+    """Play episodes in the real environment, as one batch, and store them."""
+
+    episodes: int
+    policy: Callable[[], Policy]  # called when the phase begins, so it sees the latest weights
+
+
+@dataclass(frozen=True)
+class Learn:
+    """Call `update` a number of times. It gives named losses, and may use no other randomness."""
+
+    updates: int
+    update: Callable[[EpisodeStore, torch.Generator], Mapping[str, Tensor]]
+
+
+class Learner(Protocol):
+    """An agent's schedule, and all that it needs beyond the episodes to go on after a stop."""
+
+    @property
+    def rounds(self) -> int:
+        """How long to train when the user gives no budget."""
+
+    def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]: ...
+
+    def snapshot(self) -> dict[str, Tensor]: ...
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None: ...
+
+
+class Recipe(NamedTuple):
+    """A preset, as it applies to one environment."""
+
+    env: EnvSettings
+    agent: Settings
+    planner: Planner
+
+
+class Agent(Protocol):
+    settings_type: ClassVar[type[Settings]]
+
+    def __init__(
+        self,
+        settings: Any,
+        observations: ObservationSpace,
+        actions: ActionSpace,
+        compute: Compute,
+        seed: int,
+    ) -> None: ...
+
+    @staticmethod
+    def recipe(preset: str, env: EnvSettings) -> Recipe: ...
+
+    @property
+    def network(self) -> nn.Module:
+        """All that acting needs. Its state dict is the run's weights."""
+
+    @property
+    def world(self) -> WorldModel: ...
+
+    def policy(self, planner: Planner) -> Policy:
+        """Acts with the weights as they are now."""
+
+    def learner(self) -> Learner: ...
+
+
+@cache
+def agent_class(name: str) -> type[Agent]:
+    """Agents are entry points, so that a stored name can only choose among installed ones."""
+    installed = entry_points(group="foreplan.agents")
+    if name not in installed.names:
+        raise unknown("agent", name, installed.names)
+    found: type[Agent] = installed[name].load()
+    return found

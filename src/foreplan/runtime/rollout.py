@@ -1,0 +1,106 @@
+"""The one rollout loop: a policy steps a batch of environments."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from foreplan.core.episode import Episode
+from foreplan.core.observations import Observation
+from foreplan.core.protocols import EnvBatch, Policy
+from foreplan.core.settings import section
+from foreplan.core.streams import Draws
+from foreplan.core.tensor_files import prefixed
+
+
+class Rollout:
+    """One episode per seed, in lockstep.
+
+    The policy always sees the whole batch, finished and unwanted rows included. Rounding depends
+    on the batch's shape, so this keeps an episode the same whatever happens beside it.
+    """
+
+    def __init__(
+        self,
+        envs: EnvBatch,
+        policy: Policy,
+        seeds: Sequence[int],
+        device: torch.device,
+        wanted: Sequence[bool] | None = None,
+    ) -> None:
+        self._envs, self._policy, self._seeds, self._device = envs, policy, seeds, device
+        self._wanted = [True] * len(seeds) if wanted is None else list(wanted)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._live = list(self._wanted)
+        self._observations = [self._envs.reset(self._seeds, self._live)]
+        self._carry = self._policy.start(len(self._seeds))
+        self._actions: list[Tensor] = []
+        self._rewards: list[Tensor] = []
+        self._notes: list[dict[str, Tensor]] = []
+        self._steps = torch.zeros(len(self._seeds), dtype=torch.int64)
+        self.finished: dict[int, Episode] = {}  # by row
+
+    @property
+    def done(self) -> bool:
+        return not any(self._live)
+
+    @property
+    def simulator_steps(self) -> int:
+        return int(self._steps.sum())
+
+    def step(self) -> list[int]:
+        """Make one decision in every episode. Gives the rows whose episodes it finished."""
+        observation = {key: x.to(self._device) for key, x in self._observations[-1].items()}
+        executed = self._actions[-1].to(self._device) if self._actions else None
+        draws = Draws(self._seeds, len(self._actions), self._device)
+        with torch.inference_mode():
+            self._carry, action, notes = self._policy.act(self._carry, observation, executed, draws)
+        self._notes.append(notes)
+        return self._execute(action.cpu().clone())
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """Enough to go on from here in another process, after at least one step."""
+        return {
+            "actions": torch.stack(self._actions),
+            **prefixed("observation", self._observations[-1]),
+            **{f"carry.{index}": part.clone() for index, part in enumerate(self._carry)},
+        }
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        """Replay the actions. Environments that do not repeat themselves start afresh."""
+        for action in snapshot["actions"]:
+            self._notes.append({})
+            self._execute(action)
+        expected: Observation = section(snapshot, "observation")
+        if all(torch.equal(expected[key], x) for key, x in self._observations[-1].items()):
+            parts = [snapshot[f"carry.{index}"] for index in range(len(self._carry))]
+            self._carry = tuple(part.to(self._device) for part in parts)
+        else:
+            self._begin()
+
+    def _execute(self, action: Tensor) -> list[int]:
+        transition = self._envs.step(action, self._live)
+        self._observations.append(transition.observation)
+        self._actions.append(action)
+        self._rewards.append(transition.reward)
+        self._steps += transition.simulator_steps
+        over = (transition.terminated | transition.truncated).tolist()
+        ended = [row for row, live in enumerate(self._live) if live and over[row]]
+        for row in ended:
+            self._live[row] = False
+            self.finished[row] = Episode(
+                _column(self._observations, row),
+                torch.stack([each[row] for each in self._actions]),
+                torch.stack([each[row] for each in self._rewards]),
+                bool(transition.terminated[row]),
+                int(self._steps[row]),
+                self._seeds[row],
+                _column(self._notes, row),
+            )
+        return ended
+
+
+def _column(history: Sequence[dict[str, Tensor]], row: int) -> dict[str, Tensor]:
+    return {key: torch.stack([each[key][row] for each in history]).cpu() for key in history[0]}

@@ -1,0 +1,114 @@
+"""A trained agent, ready to act."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from foreplan.compute.hardware import Compute
+from foreplan.core.episode import Episode
+from foreplan.core.errors import FolderError, SettingsError
+from foreplan.core.streams import episode_seed
+from foreplan.core.tensor_files import read_tensors
+from foreplan.envs.batch import EpisodeError, GymBatch
+from foreplan.envs.make import make_env
+from foreplan.planning.control import Controller
+from foreplan.planning.planners import Planner
+from foreplan.planning.presets import as_planner
+from foreplan.runtime.agent import agent_class
+from foreplan.runtime.rollout import Rollout
+from foreplan.runtime.run_folder import RunFolder
+from foreplan.runtime.run_settings import RunSettings
+
+_CANDIDATES_PER_BATCH = 512  # enough to hide the cost of calling PyTorch
+_MOST_EPISODES_PER_BATCH = 5
+_KEYS_THAT_WEIGHTS_ALLOW = ("planner.", "compute.", "env.max_steps")
+
+
+class Run:
+    """An agent with its settings. `load` gives one its trained weights."""
+
+    def __init__(self, folder: RunFolder, settings: RunSettings) -> None:
+        self.folder, self.settings = folder, settings
+        self.compute = Compute(settings.compute)
+        self.agent = agent_class(settings.agent_name)(
+            settings.agent, settings.observations, settings.actions, self.compute, settings.seed
+        )
+
+    def __repr__(self) -> str:
+        return f"<Run {self.settings.agent_name} on {self.settings.env.id} at {self.path}>"
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
+
+    @property
+    def planner(self) -> Planner:
+        return self.settings.planner
+
+    def policy(self, planner: Planner | None = None) -> Controller:
+        """A controller with `reset` and `act`, which plans with the run's planner or yours."""
+        policy = self.agent.policy(self.planner if planner is None else as_planner(planner))
+        encode = self.settings.observations.encode
+        return Controller(policy, encode, self.settings.actions, self.compute.device)
+
+    def make_env(self) -> gym.Env[Any, Any]:
+        """The environment, wrapped as in training."""
+        return make_env(self.settings.env)
+
+    def make_envs(self) -> GymBatch:
+        return GymBatch(self.settings.env, self.settings.observations, self.settings.actions)
+
+    def play(
+        self,
+        planner: Planner,
+        seed: int,
+        episodes: Collection[int],
+        use: str = "evaluation",
+        after_decision: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[int, Episode]]:
+        """Play the numbered episodes, and give each as it ends.
+
+        Episode k always has the same seed, and the same row in a batch whose size depends only on
+        the planner. So it comes out the same whichever other episodes are asked for.
+        """
+        size = min(max(_CANDIDATES_PER_BATCH // planner.population, 1), _MOST_EPISODES_PER_BATCH)
+        policy = self.agent.policy(planner)
+        with closing(self.make_envs()) as envs:
+            for first in sorted({episode - episode % size for episode in episodes}):
+                numbers = range(first, first + size)
+                seeds = [episode_seed(seed, use, number) for number in numbers]
+                wanted = [number in episodes for number in numbers]
+                try:
+                    rollout = Rollout(envs, policy, seeds, self.compute.device, wanted)
+                    while not rollout.done:
+                        yield from ((numbers[row], rollout.finished[row]) for row in rollout.step())
+                        after_decision()
+                except EpisodeError as error:
+                    error.args = (f"episode {numbers[seeds.index(error.seed)]}: {error}",)
+                    raise
+
+
+def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
+    """Open a run. `overrides` may change `planner.*`, `compute.*` and `env.max_steps`."""
+    folder = RunFolder(path)
+    settings = folder.read_settings().revise(overrides or {})
+    for key in overrides or {}:
+        if not key.startswith(_KEYS_THAT_WEIGHTS_ALLOW):
+            raise SettingsError(
+                f"{key} is fixed by training; a trained run takes only planner.*, compute.* "
+                "and env.max_steps"
+            )
+    run = Run(folder, settings)
+    try:
+        run.agent.network.load_state_dict(read_tensors(folder.weights))
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()
+        raise FolderError(f"{folder.weights} does not fit {folder.settings}: {cause}") from None
+    return run
+
+
+def as_run(run: Run | str | Path) -> Run:
+    return run if isinstance(run, Run) else load(run)

@@ -1,0 +1,50 @@
+"""The files of a run."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from foreplan.core.errors import FolderError, SettingsError
+from foreplan.core.files import read_versioned, write_atomic, write_versioned
+from foreplan.runtime.run_settings import RunSettings
+
+FORMAT_VERSION = 1
+SETTINGS_FILE = "settings.json"
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.settings = self.path / SETTINGS_FILE
+        self.weights = self.path / "weights.safetensors"
+        self.resume = self.path / "resume.safetensors"
+        self.metrics = self.path / "metrics.jsonl"
+
+    def episode(self, index: int) -> Path:
+        return self.path / "episodes" / f"{index:06d}.safetensors"
+
+    def read_settings(self) -> RunSettings:
+        if not self.settings.is_file():
+            raise FolderError(
+                f"{self.path} is not a run (no {SETTINGS_FILE}); "
+                "name a folder that `foreplan train` wrote"
+            )
+        try:
+            return RunSettings(**read_versioned(self.settings, FORMAT_VERSION))
+        except SettingsError as error:
+            raise FolderError(f"{self.settings} is not valid: {error}") from None
+
+    def write_settings(self, settings: RunSettings) -> None:
+        write_versioned(self.settings, FORMAT_VERSION, json.loads(settings.model_dump_json()))
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        if not self.metrics.exists():
+            return []
+        try:
+            return [json.loads(line) for line in self.metrics.read_bytes().splitlines() if line]
+        except (OSError, ValueError) as error:
+            raise FolderError(f"cannot read {self.metrics} ({error}); restore it") from None
+
+    def write_metrics(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        write_atomic(self.metrics, "".join(json.dumps(row) + "\n" for row in rows))

@@ -1,0 +1,227 @@
+"""The one training loop: runs an agent's phases, and owns the budget, metrics and resume."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from foreplan.core.episode import Episode
+from foreplan.core.errors import FolderError, ModelError, SettingsError
+from foreplan.core.settings import section
+from foreplan.core.streams import episode_seed, generator
+from foreplan.core.tensor_files import prefixed, read_tensors, write_tensors
+from foreplan.data.episode_files import read_episode, write_episode
+from foreplan.data.store import EpisodeStore
+from foreplan.envs.batch import GymBatch
+from foreplan.runtime.agent import Collect, Learn
+from foreplan.runtime.rollout import Rollout
+from foreplan.runtime.run import Run
+
+
+@dataclass
+class Progress:
+    """Where training stands. With the weights and the episodes, this fixes all that follows."""
+
+    round: int = 0
+    phase: int = 0
+    phase_updates: int = 0
+    loss_sums: dict[str, float] = field(default_factory=dict)
+    updates: int = 0
+    episodes: int = 0
+    decisions: int = 0
+    simulator_steps: int = 0
+    metric_rows: int = 0
+    seconds: float = 0.0
+    round_began: float = 0.0
+    last_round_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Totals over the life of a run. Whichever is reached first ends training."""
+
+    steps: int | None = None
+    minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None and not 0 <= value < math.inf:
+                raise SettingsError(f"{name} must be zero or more, not {value}")
+
+
+class Status(NamedTuple):
+    share_done: float
+    seconds: float
+    simulator_steps: int
+    episodes: int
+    latest_return: float | None
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Trainer:
+    def __init__(self, run: Run, budget: Budget, watch: Callable[[Status], None]) -> None:
+        self._run, self._budget, self._watch = run, budget, watch
+        self._settings, self._folder = run.settings, run.folder
+        self._learner = run.agent.learner()
+        self._store = EpisodeStore()
+        self._progress = Progress()
+        self._metrics: list[dict[str, Any]] = []
+        self._rollout: Rollout | None = None
+        self._suspended_rollout: dict[str, Tensor] = {}
+        if self._folder.resume.exists():
+            self._restore()
+        self._clock_zero = time.monotonic() - self._progress.seconds
+        self._saved_at = self._progress.seconds
+
+    def train(self) -> None:
+        self._save()
+        with closing(self._run.make_envs()) as envs:
+            try:
+                while self._wants_round():
+                    self._do_round(envs)
+            except _OutOfTime:
+                pass
+        self._save()
+
+    def _wants_round(self) -> bool:
+        progress, (steps, minutes) = self._progress, (self._budget.steps, self._budget.minutes)
+        under_way = bool(progress.phase or progress.phase_updates or self._suspended_rollout)
+        if minutes is not None:
+            # Stopping between rounds makes a timed run equal to one with a budget of steps.
+            needed = 0 if under_way else progress.last_round_seconds
+            if progress.seconds + needed >= 60 * minutes:
+                return False
+        if steps is None and minutes is None:
+            return under_way or progress.round < self._learner.rounds
+        return steps is None or progress.simulator_steps < steps or progress.phase > 0
+
+    def _do_round(self, envs: GymBatch) -> None:
+        progress = self._progress
+        phases = self._learner.phases(progress.round, self._settings.planner)
+        for phase in phases[progress.phase :]:
+            if isinstance(phase, Collect):
+                self._collect(phase, envs)
+            else:
+                self._learn(phase)
+            progress.phase += 1
+        every = self._settings.train.evaluate_every
+        if every and (progress.round + 1) % every == 0:
+            self._evaluate()
+        progress.round, progress.phase = progress.round + 1, 0
+        progress.last_round_seconds = progress.seconds - progress.round_began
+        progress.round_began = progress.seconds
+
+    def _collect(self, phase: Collect, envs: GymBatch) -> None:
+        progress = self._progress
+        numbers = range(progress.episodes, progress.episodes + phase.episodes)
+        seeds = [episode_seed(self._settings.seed, "training", number) for number in numbers]
+        rollout = self._rollout = Rollout(envs, phase.policy(), seeds, self._run.compute.device)
+        if self._suspended_rollout:
+            rollout.restore(self._suspended_rollout)
+            self._suspended_rollout = {}
+        while not rollout.done:
+            rollout.step()
+            self._tick()
+        episodes = [rollout.finished[row] for row in range(len(seeds))]
+        for number, episode in zip(numbers, episodes, strict=True):
+            write_episode(self._folder.episode(number), episode)
+        self._rollout = None
+        self._store.extend(episodes)
+        progress.episodes += len(episodes)
+        progress.decisions += sum(episode.decisions for episode in episodes)
+        progress.simulator_steps += sum(episode.simulator_steps for episode in episodes)
+        self._log_returns("collect", episodes)
+
+    def _learn(self, phase: Learn) -> None:
+        progress, device = self._progress, self._run.compute.device
+        while progress.phase_updates < phase.updates:
+            source = generator(self._settings.seed, "update", progress.updates, device=device)
+            for name, loss in phase.update(self._store, source).items():
+                if not math.isfinite(value := float(loss)):
+                    raise ModelError(
+                        f"the {name} loss is {value} at update {progress.updates}; the last "
+                        "checkpoint is intact. Train a new run with a lower agent.learning_rate"
+                    )
+                progress.loss_sums[name] = progress.loss_sums.get(name, 0) + value
+            progress.updates += 1
+            progress.phase_updates += 1
+            self._tick()
+        losses = {name: total / phase.updates for name, total in progress.loss_sums.items()}
+        progress.phase_updates, progress.loss_sums = 0, {}
+        self._log("learn", losses=losses)
+
+    def _evaluate(self) -> None:
+        settings, count = self._settings, self._settings.train.evaluation_episodes
+        played = self._run.play(
+            settings.planner, settings.seed, range(count), "evaluation in training", self._tick
+        )
+        self._log_returns("evaluate", [episode for _, episode in played])
+
+    def _log_returns(self, phase: str, episodes: Sequence[Episode]) -> None:
+        self._log(phase, returns=[episode.total_reward for episode in episodes])
+
+    def _log(self, phase: str, **values: Any) -> None:
+        names = "round", "simulator_steps", "decisions", "episodes", "updates"
+        counters = {name: getattr(self._progress, name) for name in names}
+        seconds = round(self._progress.seconds, 2)
+        self._metrics.append({"phase": phase, **counters, "seconds": seconds, **values})
+        self._progress.metric_rows = len(self._metrics)
+
+    def _tick(self) -> None:
+        """Called between steps of work, where the state is whole and can be saved."""
+        seconds = self._progress.seconds = time.monotonic() - self._clock_zero
+        self._watch(self._status())
+        if self._budget.minutes is not None and seconds >= 60 * self._budget.minutes:
+            raise _OutOfTime
+        if seconds - self._saved_at >= self._settings.train.checkpoint_seconds:
+            self._save()
+
+    def _status(self) -> Status:
+        progress, budget = self._progress, self._budget
+        steps = progress.simulator_steps + (self._rollout.simulator_steps if self._rollout else 0)
+        shares = []
+        if budget.steps:
+            shares.append(steps / budget.steps)
+        if budget.minutes:
+            shares.append(progress.seconds / (60 * budget.minutes))
+        share = min(1, max(shares, default=progress.round / self._learner.rounds))
+        latest = next((row["returns"] for row in reversed(self._metrics) if "returns" in row), [])
+        mean = sum(latest) / len(latest) if latest else None
+        return Status(share, progress.seconds, steps, progress.episodes, mean)
+
+    def _save(self) -> None:
+        # The resume file commits: it counts the episodes and metrics written before it.
+        self._folder.write_metrics(self._metrics)
+        progress = json.dumps(asdict(self._progress)).encode()
+        rollout = self._rollout.snapshot() if self._rollout else self._suspended_rollout
+        tensors = {
+            "progress": torch.tensor(list(progress), dtype=torch.uint8),
+            **prefixed("learner", self._learner.snapshot()),
+            **prefixed("rollout", rollout),
+        }
+        write_tensors(self._folder.resume, tensors)
+        write_tensors(self._folder.weights, self._run.agent.network.state_dict())
+        self._saved_at = self._progress.seconds
+
+    def _restore(self) -> None:
+        tensors = read_tensors(self._folder.resume)
+        try:
+            self._progress = Progress(**json.loads(bytes(tensors["progress"].tolist())))
+            self._learner.restore(section(tensors, "learner"))
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise FolderError(
+                f"{self._folder.resume} does not fit {self._folder.settings} ({error!r})"
+            ) from None
+        self._suspended_rollout = section(tensors, "rollout")
+        self._metrics = self._folder.read_metrics()[: self._progress.metric_rows]
+        paths = map(self._folder.episode, range(self._progress.episodes))
+        self._store.extend([read_episode(path) for path in paths])
