@@ -4,13 +4,57 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from foreplan.api import *  # noqa: F403
+    from foreplan.core.errors import ForeplanError as ForeplanError
+    from foreplan.core.protocols import Imagined as Imagined
+    from foreplan.core.protocols import WorldModel as WorldModel
+    from foreplan.jobs.comparing import compare as compare
+    from foreplan.jobs.demo import demo as demo
+    from foreplan.jobs.elites import elites as elites
+    from foreplan.jobs.runs import dream as dream
+    from foreplan.jobs.runs import train as train
+    from foreplan.jobs.studies import plan_study as plan_study
+    from foreplan.jobs.studies import run_study as run_study
+    from foreplan.jobs.studies import write_report as write_report
+    from foreplan.planning.control import MPC as MPC
+    from foreplan.planning.control import optimize as optimize
+    from foreplan.planning.elites import EliteCount as EliteCount
+    from foreplan.planning.elites import EliteRatio as EliteRatio
+    from foreplan.planning.function_model import FunctionModel as FunctionModel
+    from foreplan.planning.planners import CEM as CEM
+    from foreplan.planning.planners import ICEM as ICEM
+    from foreplan.planning.planners import MPPI as MPPI
+    from foreplan.planning.planners import Planner as Planner
+    from foreplan.planning.planners import RandomShooting as RandomShooting
+    from foreplan.planning.presets import planner_preset as planner_preset
+    from foreplan.runtime.run import Run as Run
+    from foreplan.runtime.run import load as load
+    from foreplan.study.evaluation import evaluate as evaluate
+
+# Each is imported on first use, so that the command line can answer without loading PyTorch.
+_NAMES_BY_MODULE = {
+    "core.errors": ["ForeplanError"],
+    "core.protocols": ["Imagined", "WorldModel"],
+    "jobs.comparing": ["compare"],
+    "jobs.demo": ["demo"],
+    "jobs.elites": ["elites"],
+    "jobs.runs": ["dream", "train"],
+    "jobs.studies": ["plan_study", "run_study", "write_report"],
+    "planning.control": ["MPC", "optimize"],
+    "planning.elites": ["EliteCount", "EliteRatio"],
+    "planning.function_model": ["FunctionModel"],
+    "planning.planners": ["CEM", "ICEM", "MPPI", "Planner", "RandomShooting"],
+    "planning.presets": ["planner_preset"],
+    "runtime.run": ["Run", "load"],
+    "study.evaluation": ["evaluate"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that the command line can answer without importing PyTorch.
-    if name == "__all__" or not name.startswith("_"):
-        api = importlib.import_module("foreplan.api")
-        if name == "__all__" or name in api.__all__:
-            return getattr(api, name)
-    raise AttributeError(f"module 'foreplan' has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'foreplan' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"foreplan.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULES)

@@ -1,33 +1,92 @@
 """Where, and in what precision, a run computes."""
 
 import copy
-from contextlib import AbstractContextManager
-from typing import Any, Literal, TypeVar
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal
 
 import torch
 from torch import nn
 
 from foreplan.compute.allocator import keep_freed_memory
+from foreplan.compute.compilation import compiled, has_compiler
+from foreplan.compute.linear import speed_up_linears
 from foreplan.core.errors import SettingsError
 from foreplan.core.settings import Settings
 
-Module = TypeVar("Module", bound=nn.Module)
+Precision = Literal["fp32", "bf16"]
+
+# Multiply-adds in a decision from which one episode repays the seconds that compiling takes.
+_WORTH_COMPILING = 2e10
 
 
 class ComputeSettings(Settings):
     device: Literal["cpu", "cuda"] = "cpu"
-    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto: bf16 where the hardware has it
     compile: Literal["auto", "on", "off"] = "auto"
 
 
 class Compute:
+    """Its choices follow from the settings, the hardware and the sizes, never from a timing."""
+
     def __init__(self, settings: ComputeSettings) -> None:
+        if settings.device == "cuda" and not torch.cuda.is_available():
+            raise SettingsError("PyTorch finds no CUDA device here; set compute.device=cpu")
+        if settings.compile == "on" and not has_compiler():
+            raise SettingsError("compiling needs a C++ compiler; set compute.compile=off")
         self.device = torch.device(settings.device)
-        self.precision = "fp32"
+        native: Precision = "bf16" if _has_bf16(self.device) else "fp32"
+        self.precision = native if settings.precision == "auto" else settings.precision
+        self._compile = settings.compile
         keep_freed_memory()
 
-    def inference(self, module: Module, rows: int, calls: int) -> Module:
-        return copy.deepcopy(module).requires_grad_(False)
+    def inference(self, module: nn.Module, rows: int, calls: int) -> Callable[..., Any]:
+        """A fast copy of `module` as it is now, for decisions of `calls` calls on `rows` rows.
+
+        Only its Linear layers change precision. What they give may be bf16.
+        """
+        snapshot = copy.deepcopy(module).requires_grad_(False).eval()
+        work = rows * calls * sum(weights.numel() for weights in snapshot.parameters())
+        # In float32 the products dominate, and fusing the rest gains little.
+        repays = self.precision == "bf16" and work >= _WORTH_COMPILING and has_compiler()
+        compiles = self._compile == "on" or (self._compile == "auto" and repays)
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        # The compiler packs weights itself.
+        speed_up_linears(snapshot, dtype, rows, pack=not compiles and _packing_pays(self.device))
+        return compiled(snapshot) if compiles else snapshot
 
     def training(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return _packing_pays(device) and torch.cpu._is_avx512_bf16_supported()
+
+
+def _packing_pays(device: torch.device) -> bool:
+    """With AVX2 alone, the plain product is the faster one."""
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())  # false if oneDNN is held to AVX2
+    )
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def platform_name() -> str:
+    """What may change how results round."""
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"PyTorch {torch.__version__}, {platform.machine()}, {capability}"

@@ -19,3 +19,11 @@ class EnvError(ForeplanError):
 
 class FolderError(ForeplanError):
     """A run or study folder is missing, damaged, busy, or holds something else."""
+
+
+class DataError(ForeplanError):
+    """A user's file cannot be read, or can be read in more than one way."""
+
+
+class WorkError(ForeplanError):
+    """Some episodes could not be played. Those that finished are kept."""

@@ -2,14 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from foreplan.core.errors import FolderError
+from foreplan.core.errors import FolderError, SettingsError
+from foreplan.core.settings import Settings
+
+Stored = TypeVar("Stored", bound=Settings)
 
 LOCK_FILE = ".lock"
 _PARTIAL = ".partial"
@@ -32,12 +35,12 @@ def write_atomic(path: Path, content: bytes | str) -> None:
             partial.unlink()
 
 
-def write_versioned(path: Path, version: int, content: Mapping[str, Any]) -> None:
+def write_versioned(path: Path, version: int, settings: Settings) -> None:
+    content = json.loads(settings.model_dump_json())
     write_atomic(path, json.dumps({"format_version": version, **content}, indent=2) + "\n")
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """The JSON object in `path`, without its format version, which must be one that we know."""
+def read_versioned(path: Path, newest: int, kind: type[Stored]) -> Stored:
     try:
         content: dict[str, Any] = dict(json.loads(path.read_bytes()))
         version = int(content.pop("format_version"))
@@ -48,7 +51,10 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             f"{path} has format version {version}, and this foreplan reads up to {newest}; "
             "upgrade foreplan"
         )
-    return content
+    try:
+        return kind(**content)
+    except SettingsError as error:
+        raise FolderError(f"{path} is not valid: {error}") from None
 
 
 def require_ours(folder: Path, marker: str) -> None:

@@ -21,6 +21,7 @@ class EpisodeError(EnvError):
     """An environment failed in the episode that has this seed."""
 
     seed: int
+    episode: int  # its number, where the caller has one
 
 
 class GymBatch:

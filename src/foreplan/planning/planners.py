@@ -47,7 +47,7 @@ class Planner(Settings):
     algorithm: str
     horizon: PositiveInt = Field(default=12, le=2000)
     population: PositiveInt = 256
-    iterations: PositiveInt = 5
+    iterations: PositiveInt = Field(default=5, le=1000)
     elites: EliteRule = EliteCount(10)
     execute: Literal["mean", "best", "sample"] = "mean"
     noise_colour: float = Field(default=0.0, ge=0, le=10)
@@ -73,6 +73,15 @@ class Planner(Settings):
     @property
     def elite_count(self) -> int:
         return resolve_elites(self.elites, self.population)
+
+    @property
+    def rollouts(self) -> int:
+        """Candidates scored in a decision, other than an episode's first."""
+        return self.population * self.iterations
+
+    @property
+    def model_steps(self) -> int:
+        return (self.rollouts + self.policy_candidates) * self.horizon
 
     def begin(self, proposal: Proposal, episodes: int, warm: WarmStart | None) -> SearchState:
         mean = proposal.centre.expand(episodes, self.horizon, -1)
@@ -230,6 +239,11 @@ class ICEM(Refitting):
     smooth_in: Literal["variance", "std"] = "std"
     warm_start: bool = True
     warm_tail: Literal["centre", "repeat"] = "repeat"
+
+    @property
+    def rollouts(self) -> int:
+        carried = self._kept if self.warm_start else 0
+        return carried + sum(map(self._population_at, range(self.iterations)))
 
     @property
     def _kept(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from foreplan.compute.hardware import Compute
+from foreplan.compute.hardware import Compute, ComputeSettings
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import ObservationSpace
 from foreplan.core.protocols import Policy, WorldModel
@@ -55,6 +55,7 @@ class Recipe(NamedTuple):
     env: EnvSettings
     agent: Settings
     planner: Planner
+    compute: ComputeSettings
 
 
 class Agent(Protocol):

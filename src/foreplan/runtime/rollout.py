@@ -27,9 +27,11 @@ class Rollout:
         seeds: Sequence[int],
         device: torch.device,
         wanted: Sequence[bool] | None = None,
+        most_decisions: int | None = None,
     ) -> None:
         self._envs, self._policy, self._seeds, self._device = envs, policy, seeds, device
         self._wanted = [True] * len(seeds) if wanted is None else list(wanted)
+        self._most_decisions = most_decisions
         self._begin()
 
     def _begin(self) -> None:
@@ -86,7 +88,8 @@ class Rollout:
         self._actions.append(action)
         self._rewards.append(transition.reward)
         self._steps += transition.simulator_steps
-        over = (transition.terminated | transition.truncated).tolist()
+        cut_off = len(self._actions) == self._most_decisions
+        over = (transition.terminated | transition.truncated | cut_off).tolist()
         ended = [row for row, live in enumerate(self._live) if live and over[row]]
         for row in ended:
             self._live[row] = False

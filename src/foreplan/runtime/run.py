@@ -74,11 +74,9 @@ class Run:
         Episode k always has the same seed, and the same row in a batch whose size depends only on
         the planner. So it comes out the same whichever other episodes are asked for.
         """
-        size = min(max(_CANDIDATES_PER_BATCH // planner.population, 1), _MOST_EPISODES_PER_BATCH)
         policy = self.agent.policy(planner)
         with closing(self.make_envs()) as envs:
-            for first in sorted({episode - episode % size for episode in episodes}):
-                numbers = range(first, first + size)
+            for numbers in batches(planner, episodes):
                 seeds = [episode_seed(seed, use, number) for number in numbers]
                 wanted = [number in episodes for number in numbers]
                 try:
@@ -87,8 +85,15 @@ class Run:
                         yield from ((numbers[row], rollout.finished[row]) for row in rollout.step())
                         after_decision()
                 except EpisodeError as error:
-                    error.args = (f"episode {numbers[seeds.index(error.seed)]}: {error}",)
+                    error.episode = numbers[seeds.index(error.seed)]
+                    error.args = (f"episode {error.episode}: {error}",)
                     raise
+
+
+def batches(planner: Planner, episodes: Collection[int]) -> list[range]:
+    """The batches of episode numbers that hold these episodes."""
+    size = min(max(_CANDIDATES_PER_BATCH // planner.population, 1), _MOST_EPISODES_PER_BATCH)
+    return [range(first, first + size) for first in sorted({n - n % size for n in episodes})]
 
 
 def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:

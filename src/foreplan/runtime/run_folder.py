@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from foreplan.core.errors import FolderError, SettingsError
+from foreplan.core.episode import Episode
+from foreplan.core.errors import FolderError
 from foreplan.core.files import read_versioned, write_atomic, write_versioned
+from foreplan.data.episode_files import read_episode
 from foreplan.runtime.run_settings import RunSettings
 
 FORMAT_VERSION = 1
@@ -24,19 +26,21 @@ class RunFolder:
     def episode(self, index: int) -> Path:
         return self.path / "episodes" / f"{index:06d}.safetensors"
 
+    def read_last_episode(self, count: int) -> Episode | None:
+        """None for a run that was copied without its episodes."""
+        path = self.episode(count - 1)
+        return read_episode(path) if path.exists() else None
+
     def read_settings(self) -> RunSettings:
         if not self.settings.is_file():
             raise FolderError(
                 f"{self.path} is not a run (no {SETTINGS_FILE}); "
                 "name a folder that `foreplan train` wrote"
             )
-        try:
-            return RunSettings(**read_versioned(self.settings, FORMAT_VERSION))
-        except SettingsError as error:
-            raise FolderError(f"{self.settings} is not valid: {error}") from None
+        return read_versioned(self.settings, FORMAT_VERSION, RunSettings)
 
     def write_settings(self, settings: RunSettings) -> None:
-        write_versioned(self.settings, FORMAT_VERSION, json.loads(settings.model_dump_json()))
+        write_versioned(self.settings, FORMAT_VERSION, settings)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         if not self.metrics.exists():

@@ -66,7 +66,7 @@ def resolve_settings(
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     recipe = agent_class(agent).recipe(preset, env)
-    defaults = {**recipe._asdict(), "train": TrainSettings(), "compute": ComputeSettings()}
+    defaults = {**recipe._asdict(), "train": TrainSettings()}
     sections = _revised(defaults, changes)
     with closing(make_env(sections["env"])) as probe:
         observations = describe_observations(probe.observation_space, sections["env"].image_size)

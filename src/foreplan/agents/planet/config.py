@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from foreplan.compute.hardware import ComputeSettings
 from foreplan.core.settings import Settings
 from foreplan.envs.control_suite import PREFIX
 from foreplan.envs.make import EnvSettings
@@ -116,10 +117,13 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         domain = env.id.removeprefix(PREFIX).partition("-")[0]
         env = env.replace(action_repeat=_PUBLISHED_REPEATS.get(domain, _OTHER_SUITE_REPEAT))
     if preset == "paper":
-        return Recipe(env, PlaNetSettings(), planner_preset("planet"))
+        return Recipe(env, PlaNetSettings(), planner_preset("planet"), ComputeSettings())
+    # Layers this narrow are bound by calls, not products, so bf16 would only add casts.
+    compute = ComputeSettings(precision="fp32")
     if preset == "tiny":
         planner = CEM(horizon=4, population=32, iterations=2, elites=EliteCount(4))
-        return Recipe(env.replace(image_size=16, shadows=False), PlaNetSettings(**_TINY), planner)
+        env = env.replace(image_size=16, shadows=False)
+        return Recipe(env, PlaNetSettings(**_TINY), planner, compute)
     planner = CEM(
         horizon=16,
         population=64,
@@ -129,4 +133,5 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         initial_std=0.5,
         warm_start=True,
     )
-    return Recipe(env.replace(image_size=32, shadows=False), PlaNetSettings(**_FAST), planner)
+    env = env.replace(image_size=32, shadows=False)
+    return Recipe(env, PlaNetSettings(**_FAST), planner, compute)

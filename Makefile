@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test check bench install
+
+demo: .venv/.core
+	$(BIN)/foreplan demo
+
+test: .venv/.all
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+check: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers get an environment of their own, which also sees foreplan's source.
+bench: benchmarks/.venv/.peers
+	benchmarks/.venv/bin/python benchmarks/planet.py
+
+install: .venv/.all
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "foreplan needs Python 3.11 or newer: run make with PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/.all: .venv/.core
+	$(PIP) --editable '.[dmc,cluster,dev]'
+	touch $@
+
+# mbrl-lib's own pins no longer install, so it comes without them.
+benchmarks/.venv/.peers: pyproject.toml constraints.txt
+	$(PYTHON) -m venv benchmarks/.venv
+	benchmarks/$(PIP) --editable . hydra-core omegaconf termcolor tqdm imageio
+	benchmarks/$(PIP) --no-deps mbrl==0.2.0
+	touch $@

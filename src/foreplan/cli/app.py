@@ -1,0 +1,32 @@
+"""The `foreplan` command. Each command imports its job only when it runs."""
+
+import sys
+
+import typer
+
+from foreplan.cli import run_commands, study_commands
+from foreplan.core.errors import ForeplanError
+
+app = typer.Typer(
+    help="Learn a world model, plan in it, and show with evidence which planner setting to use.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(study_commands.demo)
+app.command()(run_commands.train)
+app.command("eval")(run_commands.evaluate)
+app.command()(run_commands.dream)
+app.command()(study_commands.study)
+app.command()(study_commands.compare)
+app.command()(study_commands.elites)
+app.command()(run_commands.report)
+
+
+def main() -> None:
+    try:
+        app(prog_name="foreplan")
+    except ForeplanError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,127 @@
+"""Commands on one run."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import foreplan as fp
+from foreplan.cli.output import AsJson, print_json, print_lines, progress
+
+RunPath = Annotated[Path, Argument(help="A folder that `foreplan train` wrote.")]
+Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as planner.population=200."),
+]
+
+
+def train(
+    agent: Annotated[str, Argument(help="planet")],
+    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
+    out: Annotated[Path, Option(help="The run's folder.")],
+    pixels: Annotated[bool, Option("--pixels", help="Learn from rendered frames.")] = False,
+    preset: Annotated[str, Option(help="fast, paper or tiny.")] = "fast",
+    seed: Seed = 0,
+    minutes: Annotated[float | None, Option(help="Stop within this total time.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Stop after the round that reaches this many simulator steps.")
+    ] = None,
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train an agent. The same command again resumes."""
+    from foreplan.core.settings import parse_assignments
+    from foreplan.report.page import REPORT_FILE
+    from foreplan.report.run_report import summary
+    from foreplan.runtime.training import Status
+
+    def watch(status: Status) -> None:
+        latest = "" if status.latest_return is None else f", return {status.latest_return:.0f}"
+        show("training", status.share_done, f"{status.simulator_steps:,} simulator steps{latest}")
+
+    with progress(resumable=True) as show:
+        run = fp.train(
+            agent,
+            env,
+            out,
+            pixels=pixels,
+            preset=preset,
+            seed=seed,
+            minutes=minutes,
+            steps=steps,
+            overrides=parse_assignments(changes or []),
+            watch=watch,
+        )
+    if as_json:
+        last = (run.folder.read_metrics() or [{}])[-1]
+        names = "simulator_steps", "decisions", "episodes", "updates", "seconds"
+        counters = {name: last.get(name, 0) for name in names}
+        print_json({"run": str(out), **counters, "report": str(out / REPORT_FILE)})
+    else:
+        print_lines([*summary(run), f"Report: {out / REPORT_FILE}"])
+
+
+def evaluate(
+    run: RunPath,
+    episodes: Annotated[int, Option(help="How many to play.")] = 10,
+    seed: Seed = 0,
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Returns, with an interval, and the time per decision."""
+    from foreplan.core.settings import parse_assignments
+    from foreplan.study.verdict import interval_text, number
+
+    with progress() as show:
+        loaded = fp.load(run, parse_assignments(changes or []))
+        result = fp.evaluate(loaded, episodes, seed, watch=lambda done: show("playing", done, ""))
+    if as_json:
+        print_json(asdict(result))
+        return
+    planner = " ".join(
+        f"{key}={result.planner[key]}"
+        for key in ("algorithm", "horizon", "population", "iterations", "elites")
+    )
+    print_lines(
+        [
+            f"Mean return {number(result.mean)} over {episodes} episodes "
+            f"(95% interval {interval_text(result.interval)})",
+            f"Returns: {'  '.join(map(number, result.returns))}",
+            f"Played {sum(result.decisions):,} decisions, "
+            f"{sum(result.simulator_steps):,} simulator steps",
+            f"A decision takes {result.decision_ms:.1f} ms (p95 {result.decision_ms_p95:.1f} ms)",
+            f"Planner: {planner}",
+        ]
+    )
+
+
+def dream(
+    run: RunPath,
+    out: Annotated[Path | None, Option(help="The file; by default in the run's folder.")] = None,
+    seed: Seed = 0,
+    context: Annotated[int, Option(help="Observations that the model watches.")] = 5,
+    horizon: Annotated[int, Option(help="Steps that it then imagines.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """What the model imagines beside what happened: a video, or curves for vectors."""
+    with progress():
+        path = fp.dream(run, out, seed=seed, context=context, horizon=horizon)
+    _print_path("dream", path, as_json)
+
+
+def report(
+    folder: Annotated[Path, Argument(help="A run or a study.")], as_json: AsJson = False
+) -> None:
+    """Rebuild the HTML report of a run or study from its files."""
+    with progress():
+        path = fp.write_report(folder)
+    _print_path("report", path, as_json)
+
+
+def _print_path(name: str, path: Path, as_json: bool) -> None:
+    if as_json:
+        print_json({name: str(path)})
+    else:
+        print_lines([f"{name.capitalize()}: {path}"])

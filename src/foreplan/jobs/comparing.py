@@ -1,0 +1,62 @@
+"""A study's analysis, for results from anywhere."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from foreplan.core.errors import DataError, SettingsError
+from foreplan.core.files import claim, write_atomic
+from foreplan.core.settings import unknown
+from foreplan.data.csv_files import Decimal
+from foreplan.jobs.findings import Findings
+from foreplan.study.analysis import analyse
+from foreplan.study.results import read_results
+from foreplan.study.spec import Hypothesis
+
+_MARKER = "comparison.json"
+
+
+def compare(
+    results: str | Path,
+    out: str | Path | None = None,
+    *,
+    baseline: str | None = None,
+    margin: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    decimal: Decimal | None = None,
+    alpha: float = 0.05,
+) -> Findings:
+    """Analyse a CSV file with the columns arm, episode and return, and run if there are several.
+
+    `margin` tests that each arm loses less than that to the `baseline`. `columns` gives the file's
+    own names, as {"return": "score"}. With `out`, the report goes into that folder.
+    """
+    if not 0 < alpha < 1:
+        raise SettingsError(f"alpha must lie between 0 and 1, not {alpha}")
+    if margin is not None and baseline is None:
+        raise SettingsError("a margin needs a baseline: the arm that the others must match")
+    table = read_results(Path(results), columns, decimal)
+    if len(table.returns) < 2:
+        raise DataError(f"{results} has one arm; a comparison needs at least two")
+    if baseline is not None and baseline not in table.returns:
+        raise unknown("arm", baseline, table.returns)
+    hypotheses = [
+        Hypothesis(a=baseline, b=arm, direction="not_inferior", margin=margin)
+        for arm in table.returns
+        if margin is not None and arm != baseline
+    ]
+    findings = Findings(analyse(table, baseline, hypotheses, alpha), None)
+    if not findings.comparisons:
+        raise DataError(
+            f"{results} has no complete pair: the arms share no episode. Number each arm's "
+            "episodes alike, so that episode k had the same seed in all of them"
+        )
+    if out is None:
+        return findings
+
+    from foreplan.report.study_report import write_study_report  # Matplotlib is slow to import
+
+    with claim(Path(out), _MARKER):
+        write_atomic(Path(out) / _MARKER, json.dumps(findings.as_json(), indent=2) + "\n")
+        title = f"Comparison of {Path(results).name}"
+        return Findings(findings.analysis, write_study_report(Path(out), title, findings.analysis))

@@ -1,0 +1,59 @@
+"""From nothing to a finding: train PlaNet on Pendulum, then ask whether more candidates help."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from foreplan.core.files import require_ours, write_atomic
+from foreplan.jobs.runs import train
+from foreplan.jobs.studies import StudyFindings, run_study
+from foreplan.runtime.run import Run
+from foreplan.study.evaluation import Evaluation, evaluate
+
+STEPS = 8000
+_SPEC_FILE = "study.toml"
+_SPEC = """\
+runs = ["run"]
+episodes = 20
+seed = 0
+
+[planner]
+iterations = 1
+
+[grid]
+population = [20, 400]
+elites = ["count:4", "ratio:0.2"]
+"""
+
+
+@dataclass(frozen=True)
+class Demo:
+    run: Run
+    evaluation: Evaluation
+    study: StudyFindings
+
+
+def demo(
+    out: str | Path = "runs/demo",
+    *,
+    workers: int = 1,
+    watch: Callable[[str, float], None] = lambda stage, share_done: None,
+) -> Demo:
+    """Writes a run, a study's spec and the study into `out`. A spec that you edit is kept."""
+    folder = Path(out)
+    require_ours(folder, _SPEC_FILE)
+    if not (spec := folder / _SPEC_FILE).exists():
+        write_atomic(spec, _SPEC)
+    run = train(
+        "planet",
+        "Pendulum-v1",
+        folder / "run",
+        steps=STEPS,
+        overrides={"env.action_repeat": 2, "train.evaluate_every": 0},
+        watch=lambda status: watch("training", status.share_done),
+    )
+    evaluation = evaluate(run, watch=lambda share: watch("evaluating", share))
+    findings = run_study(
+        spec, folder / "study", workers=workers, watch=lambda share: watch("studying", share)
+    )
+    return Demo(run, evaluation, findings)

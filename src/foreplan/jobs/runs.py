@@ -1,0 +1,82 @@
+"""Training a run, and looking at its dreams."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from foreplan.core.errors import SettingsError
+from foreplan.core.files import require_ours, write_atomic
+from foreplan.core.protocols import Decodes
+from foreplan.envs.make import EnvSettings
+from foreplan.report.figures import encode, house_style
+from foreplan.report.run_plots import MOST_DECISIONS_SHOWN, dream_curves
+from foreplan.report.run_report import write_run_report
+from foreplan.report.video import dream_video
+from foreplan.runtime.run import Run, as_run
+from foreplan.runtime.run_folder import SETTINGS_FILE
+from foreplan.runtime.run_settings import resolve_settings
+from foreplan.runtime.start import train_run
+from foreplan.runtime.training import Budget, Status
+from foreplan.study.dreaming import CONTEXT, HORIZON, dream_along, play_briefly
+
+
+def train(
+    agent: str,
+    env: str,
+    out: str | Path,
+    *,
+    pixels: bool = False,
+    preset: str = "fast",
+    seed: int = 0,
+    minutes: float | None = None,
+    steps: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    watch: Callable[[Status], None] = lambda status: None,
+) -> Run:
+    """Train an agent into the folder `out`. The same call again resumes.
+
+    `minutes` and `steps` (simulator steps) are totals over the run's life; with neither, the
+    preset says how long. `overrides` changes settings by key, as {"planner.population": 200}.
+    """
+    budget = Budget(steps, minutes)
+    require_ours(Path(out), SETTINGS_FILE)
+    chosen = EnvSettings(id=env, pixels=pixels)
+    settings = resolve_settings(agent, chosen, preset, seed, overrides or {})
+    run = train_run(settings, out, budget, watch)
+    report_run(run)
+    return run
+
+
+def report_run(run: Run) -> Path:
+    """Dreams along the last stored episode, or along a fresh one where none is stored."""
+    metrics, dreamt = run.folder.read_metrics(), None
+    if metrics and isinstance(run.agent.world, Decodes):
+        episode = run.folder.read_last_episode(metrics[-1]["episodes"])
+        dreamt = dream_along(run, episode or play_briefly(run, 0, MOST_DECISIONS_SHOWN))
+    return write_run_report(run, dreamt)
+
+
+def dream(
+    run: Run | str | Path,
+    out: str | Path | None = None,
+    *,
+    seed: int = 0,
+    context: int = CONTEXT,
+    horizon: int = HORIZON,
+) -> Path:
+    """Play a fresh episode, and show it beside what the model imagines under the same actions.
+
+    Writes a GIF for images and a PNG of curves for vectors; by default, into the run's folder.
+    """
+    run = as_run(run)
+    suffix = ".gif" if run.settings.observations.image_channels else ".png"
+    path = run.path / f"dream{suffix}" if out is None else Path(out)
+    if path.suffix.lower() != suffix:
+        raise SettingsError(f"this run's dream is a {suffix} file; give the output that ending")
+    if min(context, horizon) < 1:
+        raise SettingsError("a dream's context and horizon must be at least 1")
+    dreamt = dream_along(run, play_briefly(run, seed, MOST_DECISIONS_SHOWN), context, horizon)
+    with house_style():
+        content = dream_video(dreamt) if suffix == ".gif" else encode(dream_curves(dreamt), "png")
+    write_atomic(path, content)
+    return path

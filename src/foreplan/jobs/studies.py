@@ -1,0 +1,91 @@
+"""Running a study, and rebuilding the report of a study or run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foreplan.core.errors import FolderError, WorkError
+from foreplan.core.files import claim, require_ours
+from foreplan.data.csv_files import write_csv
+from foreplan.jobs.findings import Findings
+from foreplan.jobs.runs import report_run
+from foreplan.report.study_report import write_study_report
+from foreplan.runtime.executors import Executor
+from foreplan.runtime.run import load
+from foreplan.runtime.run_folder import SETTINGS_FILE
+from foreplan.study.design import resolve_design
+from foreplan.study.forecast import Forecast, forecast
+from foreplan.study.running import play_pending
+from foreplan.study.spec import read_spec
+from foreplan.study.stored import read_study
+from foreplan.study.study_folder import RECORD_FILE, StudyFolder
+
+_FAILURES_NAMED = 3
+
+
+@dataclass(frozen=True)
+class StudyFindings(Findings):
+    rows: list[dict[str, Any]]  # of episodes.csv
+    replay_exact: bool | None
+
+
+def run_study(
+    spec: str | Path | Mapping[str, Any],
+    out: str | Path,
+    *,
+    workers: int = 1,
+    cluster: str | None = None,
+    watch: Callable[[float], None] = lambda share_done: None,
+) -> StudyFindings:
+    """Run the study in a TOML file, or a dict of the same form. The same call again finishes it.
+
+    With several `workers`, call this under `if __name__ == "__main__":`.
+    """
+    executor, folder = Executor(workers, cluster), StudyFolder(out)
+    design, runs = resolve_design(*read_spec(spec))
+    with claim(folder.path, RECORD_FILE):
+        folder.freeze(design)
+        try:
+            failures = play_pending(design, runs, folder, executor, watch)
+        finally:
+            findings = _write_up(folder)
+    if failures:
+        raise WorkError(
+            f"{len(failures)} failed: {'; '.join(failures[:_FAILURES_NAMED])}. The other episodes "
+            f"are in {findings.report}; the same command again retries the failed ones"
+        )
+    return findings
+
+
+def plan_study(
+    spec: str | Path | Mapping[str, Any], out: str | Path | None = None, *, workers: int = 1
+) -> Forecast:
+    """The dry run: what `run_study` would do, less what `out` already holds."""
+    design, runs = resolve_design(*read_spec(spec))
+    if out is not None:
+        require_ours(Path(out), RECORD_FILE)
+    folder = None if out is None else StudyFolder(out)
+    return forecast(design, runs, folder, Executor(workers).workers)
+
+
+def write_report(folder: str | Path) -> Path:
+    """Rebuild the page of a run or a study from its files."""
+    path = Path(folder)
+    if (path / RECORD_FILE).is_file():
+        findings = _write_up(StudyFolder(path))
+        assert findings.report is not None
+        return findings.report
+    if (path / SETTINGS_FILE).is_file():
+        return report_run(load(path))
+    raise FolderError(f"{path} is not a run or a study: it has no {SETTINGS_FILE} or {RECORD_FILE}")
+
+
+def _write_up(folder: StudyFolder) -> StudyFindings:
+    study = read_study(folder)
+    columns = dict.fromkeys(["run", "arm", "episode", *(key for row in study.rows for key in row)])
+    write_csv(folder.episodes_csv, study.rows, columns)
+    subject = study.record.design.runs[0]
+    title = f"Planner study: {subject.agent} on {subject.env}"
+    page = write_study_report(folder.path, title, study.analysis, study)
+    return StudyFindings(study.analysis, page, study.rows, study.replay_exact)

@@ -1,0 +1,57 @@
+"""What all plots share: their look, and their way into a page or a file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#a6a033")
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a $ in an arm's name is text
+    "text.usetex": False,
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Draw and save inside this. It leaves the user's own Matplotlib settings as they were."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def new_figure(width: float = 7.5, height: float = 3.4) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def encode(figure: Figure, kind: str) -> bytes:
+    """A "png" or "pdf" with no date in it, so that the same results give the same file."""
+    buffer = io.BytesIO()
+    metadata = {"CreationDate": None} if kind == "pdf" else {"Software": None}
+    figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)
+    return buffer.getvalue()
+
+
+def data_uri(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+
+
+def shorten(label: str, length: int = 44) -> str:
+    """Matplotlib also leaves out of a legend any label that starts with an underscore."""
+    label = f" {label}" if label.startswith("_") else label
+    half = length // 2
+    return label if len(label) <= length else f"{label[:half]}…{label[-half + 1 :]}"

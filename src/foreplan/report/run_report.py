@@ -1,0 +1,64 @@
+"""The page of a run."""
+
+from pathlib import Path
+
+import numpy as np
+
+from foreplan.report import run_plots
+from foreplan.report.figures import data_uri, encode, house_style
+from foreplan.report.page import Picture, Section, write_page
+from foreplan.report.tables import Table, cell
+from foreplan.report.video import dream_video
+from foreplan.runtime.run import Run
+from foreplan.study.dreaming import Dream
+from foreplan.study.verdict import number
+
+
+def write_run_report(run: Run, dream: Dream | None) -> Path:
+    metrics, settings = run.folder.read_metrics(), run.settings
+    learning, dreaming = [], []
+    with house_style():
+        if any("returns" in row for row in metrics):
+            curve = data_uri(encode(run_plots.learning_curve(metrics), "png"), "png")
+            learning.append(Picture(curve, "Return. Dots are episodes, and lines their means."))
+        if any("losses" in row for row in metrics):
+            curves = data_uri(encode(run_plots.loss_curves(metrics), "png"), "png")
+            learning.append(Picture(curves, "The terms of the loss, as the mean of each round."))
+        if dream is not None:
+            if "image" in dream.imagined:
+                video = data_uri(dream_video(dream), "gif")
+                dreaming.append(Picture(video, "One episode beside the model, with the same actions."))
+            curves = data_uri(encode(run_plots.dream_curves(dream), "png"), "png")
+            dreaming.append(Picture(curves, "What happened, and what the model predicted."))
+    rows = [
+        [key, cell(value)]
+        for key, value in settings.flat().items()
+        if not key.startswith(("observations.", "actions."))
+    ]
+    sections = [
+        Section("Summary", findings=summary(run)),
+        Section("Learning", pictures=learning),
+        Section("Dream", pictures=dreaming),
+        Section("Settings", tables=[Table("As resolved", ["setting", "value"], rows)]),
+    ]
+    return write_page(run.path, f"{settings.agent_name} on {settings.env.id}", sections)
+
+
+def summary(run: Run) -> list[str]:
+    if not (metrics := run.folder.read_metrics()):
+        return ["This run is untrained."]
+    last = metrics[-1]
+    lines = [
+        f"Trained for {last['seconds'] / 60:.1f} minutes: {last['simulator_steps']:,} simulator "
+        f"steps, {last['decisions']:,} decisions, {last['episodes']:,} episodes and "
+        f"{last['updates']:,} updates."
+    ]
+    names = {"evaluate": "evaluation", "collect": "training episodes, with exploration"}
+    for phase, name in names.items():
+        if rows := [row for row in metrics if row["phase"] == phase]:
+            returns, steps = rows[-1]["returns"], rows[-1]["simulator_steps"]
+            lines.append(
+                f"Latest {name}: a mean return of {number(float(np.mean(returns)))} over "
+                f"{len(returns)}, at {steps:,} simulator steps."
+            )
+    return lines

@@ -1,0 +1,37 @@
+"""A dream as an animated GIF, which every browser plays."""
+
+import io
+
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from foreplan.report.run_plots import MOST_DECISIONS_SHOWN
+from foreplan.study.dreaming import Dream
+
+_SIDE, _GAP, _CAPTION = 192, 6, 22
+_FRAME_MS = 80
+
+
+def dream_video(dream: Dream) -> bytes:
+    """What happened on the left, and the model on the right."""
+    font, frames = ImageFont.load_default(13), []
+    shown = dream.real.observations["image"], dream.imagined["image"], dream.blind
+    for real, imagined, blind in zip(*(x[: MOST_DECISIONS_SHOWN + 1] for x in shown), strict=True):
+        frame = Image.new("RGB", (2 * _SIDE + _GAP, _SIDE + _CAPTION), "white")
+        pen = ImageDraw.Draw(frame)
+        model = ("model: imagining", "#d55e00") if blind else ("model: watching", "black")
+        panels = (0, real, ("happened", "black")), (_SIDE + _GAP, imagined, model)
+        for left, pixels, (caption, colour) in panels:
+            frame.paste(_enlarged(pixels), (left, _CAPTION))
+            pen.text((left + 2, 3), caption, colour, font)
+        frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+    buffer = io.BytesIO()
+    first, *others = frames
+    first.save(buffer, "GIF", save_all=True, append_images=others, duration=_FRAME_MS, loop=0)
+    return buffer.getvalue()
+
+
+def _enlarged(pixels: Tensor) -> Image.Image:
+    """Of stacked frames or several cameras, the last."""
+    last = pixels[..., -3:] if pixels.shape[-1] % 3 == 0 else pixels[..., -1]
+    return Image.fromarray(last.numpy()).resize((_SIDE, _SIDE), Image.Resampling.NEAREST)

@@ -1,0 +1,123 @@
+"""Running one function over many jobs: here, in local processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+from foreplan.core.errors import SettingsError, WorkError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+MOST_WORKERS = 256
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Executor:
+    workers: int = 1
+    cluster: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.workers <= MOST_WORKERS:
+            raise SettingsError(f"workers must be from 1 to {MOST_WORKERS}, not {self.workers}")
+        if self.cluster is not None and self.workers > 1:
+            raise SettingsError("give workers or a cluster, not both")
+
+    def map(
+        self, function: Callable[[Job, Any], Result], tasks: Sequence[tuple[Job, Any]]
+    ) -> Generator[tuple[Job, Result]]:
+        """Gives each job with `function(job, payload)`, as it finishes.
+
+        Jobs start in order. A payload is a large value that many jobs share, such as weights.
+        """
+        if self.cluster is not None and tasks:
+            return _on_cluster(function, tasks, self.cluster)
+        if self.workers > 1 and len(tasks) > 1:
+            return _in_processes(function, tasks, min(self.workers, len(tasks)))
+        return ((job, function(job, payload)) for job, payload in tasks)
+
+
+def _in_processes(
+    function: Callable[[Job, Any], Result], tasks: Sequence[tuple[Job, Any]], workers: int
+) -> Generator[tuple[Job, Result]]:
+    # Spawned, since neither OpenMP nor a GL context survives a fork.
+    context = multiprocessing.get_context("spawn")
+    stop_reader, stop_writer = context.Pipe(duplex=False)
+    waiting = iter(tasks)
+    running: dict[Future[Result], Job] = {}
+    pool = ProcessPoolExecutor(workers, context, _exit_when_closed, (stop_reader,))
+    try:
+        while True:
+            for job, payload in islice(waiting, workers - len(running)):
+                running[pool.submit(function, job, payload)] = job
+            if not running:
+                return
+            for future in sorted(wait(running, return_when=FIRST_COMPLETED).done, key=_failed):
+                result = future.result()
+                yield running.pop(future), result
+    except BrokenProcessPool:
+        raise _worker_died(" or ".join(map(str, running.values()))) from None
+    finally:
+        stop_writer.close()
+        pool.shutdown(cancel_futures=True)
+
+
+def _failed(future: Future[Any]) -> bool:
+    return future.exception() is not None
+
+
+def _exit_when_closed(pipe: Any) -> None:
+    """The pipe closes when the parent is done, interrupted or killed: no worker outlives it."""
+
+    def watch() -> None:
+        pipe.poll(None)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _on_cluster(
+    function: Callable[[Job, Any], Result], tasks: Sequence[tuple[Job, Any]], address: str
+) -> Generator[tuple[Job, Result]]:
+    try:
+        import distributed
+    except ImportError:
+        raise SettingsError(
+            "a cluster needs the cluster extra: run `pip install '.[cluster]'` in foreplan's folder"
+        ) from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise WorkError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        # As tasks, not scattered data: the scheduler can then make them again if a worker dies.
+        payloads = {id(payload): payload for _, payload in tasks}
+        shared = {key: client.submit(_same, value, pure=False) for key, value in payloads.items()}
+        jobs = {
+            client.submit(function, job, shared[id(payload)], pure=False, priority=-order): job
+            for order, (job, payload) in enumerate(tasks)
+        }
+        for future in distributed.as_completed(jobs, loop=client.loop):
+            try:
+                yield jobs[future], future.result()
+            except (distributed.KilledWorker, distributed.CancelledError):
+                raise _worker_died(str(jobs[future])) from None
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _worker_died(during: str) -> WorkError:
+    return WorkError(
+        f"a worker was lost during {during}. Finished work is kept: run the same command again"
+    )

@@ -1,0 +1,248 @@
+"""From per-episode returns to comparisons, interactions and verdicts on hypotheses."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations, islice, product
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreplan.study.design import claim
+from foreplan.study.results import Results, describe_cell
+from foreplan.study.spec import Hypothesis
+from foreplan.study.statistics import holm, mean_interval, p_floor, sign_flip_p
+
+MOST_ARMS_FOR_ALL_PAIRS = 8
+_FOLLOW_FROM_THE_SWEEP = {"population", "elites", "elite_rule", "elite_ratio", "model_steps", "rollouts"}
+_MISSING_NAMED = 10
+
+Status = Literal["supported", "refuted", "inconclusive", "exploratory"]
+
+
+@dataclass(frozen=True)
+class ArmSummary:
+    arm: str
+    mean: float | None
+    interval: tuple[float, float] | None
+    episodes: int
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """b − a on complete pairs. `p_adjusted` is Holm's, within the list that holds it."""
+
+    a: str
+    b: str
+    difference: float
+    interval: tuple[float, float] | None
+    p: float
+    p_adjusted: float
+    p_floor: float
+    pairs: int
+    missing: int  # episodes left out because an arm lacks them
+    status: Status = "exploratory"
+    compute_ratio: float | None = None  # b's model steps over a's
+    claim: str | None = None
+
+
+class Sweep(NamedTuple):
+    """Arms that differ only in population, under one elite rule."""
+
+    rule: str
+    context: str  # the other settings, where the study varies them
+    arms: dict[int, str]  # by population, ascending
+
+    @property
+    def label(self) -> str:
+        return f"{self.rule} ({self.context})" if self.context else self.rule
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return self.arms[min(self.arms)], self.arms[max(self.arms)]
+
+
+@dataclass
+class Analysis:
+    unit: Literal["episode", "run"]
+    alpha: float
+    runs: list[str]
+    arms: list[ArmSummary]
+    sweeps: list[Sweep]
+    comparisons: list[Comparison]
+    interactions: list[Comparison]
+    hypotheses: list[Comparison]
+    notes: list[str] = field(default_factory=list)
+
+
+def analyse(
+    results: Results,
+    baseline: str | None = None,
+    hypotheses: Sequence[Hypothesis] = (),
+    alpha: float = 0.05,
+) -> Analysis:
+    contrast = _Contrasts(results, alpha)
+    sweeps = _sweeps(results.settings)
+    names = list(results.returns)
+    if baseline is None and len(names) <= MOST_ARMS_FOR_ALL_PAIRS:
+        pairs = list(combinations(names, 2))
+    else:
+        baseline = baseline or names[0]
+        pairs = [(baseline, name) for name in names if name != baseline]
+    # Each sweep's ends are compared too, and always from the small population to the large.
+    ends = [sweep.ends for sweep in sweeps]
+    pairs = list(dict.fromkeys([p[::-1] if p[::-1] in ends else p for p in pairs] + ends))
+
+    judged = _judge(hypotheses, contrast)
+    declared = {frozenset((h.a, h.b)): h.status for h in judged}
+    comparisons = [
+        replace(c, status=declared.get(frozenset((c.a, c.b)), c.status))
+        for c in _adjusted([contrast.between(a, b) for a, b in pairs])
+    ]
+    return Analysis(
+        unit="run" if contrast.by_run else "episode",
+        alpha=alpha,
+        runs=results.runs,
+        arms=[contrast.summary(name) for name in names],
+        sweeps=sweeps,
+        comparisons=comparisons,
+        interactions=_adjusted(_interactions(sweeps, contrast)),
+        hypotheses=judged,
+        notes=[*results.notes, *_missing(results)],
+    )
+
+
+class _Contrasts:
+    """Weighted sums of arms, over the cells that all of them have."""
+
+    def __init__(self, results: Results, alpha: float) -> None:
+        self._results, self.alpha = results, alpha
+        self.by_run = len(results.runs) > 1
+        self.cells = len(results.cells)
+
+    def summary(self, arm: str) -> ArmSummary:
+        values, episodes = self._units([(arm, 1)])
+        mean = float(values.mean()) if episodes else None
+        interval = mean_interval(values, self.alpha)
+        return ArmSummary(arm, mean, interval, episodes, self._results.settings[arm])
+
+    def between(self, a: str, b: str, boundary: float = 0) -> Comparison | None:
+        comparison = self._test(a, b, [(a, -1), (b, 1)], boundary)
+        steps = [self._results.settings[arm].get("model_steps") for arm in (a, b)]
+        if comparison is None or not (steps[0] and steps[1]):
+            return comparison
+        return replace(comparison, compute_ratio=steps[1] / steps[0])
+
+    def of_differences(
+        self, first: tuple[str, str], second: tuple[str, str], boundary: float = 0
+    ) -> Comparison | None:
+        weights = list(zip((*first, *second), (1, -1, -1, 1), strict=True))
+        a, b = (f"{later} − {earlier}" for earlier, later in (first, second))
+        return self._test(a, b, weights, boundary)
+
+    def _test(
+        self, a: str, b: str, weights: Sequence[tuple[str, int]], boundary: float
+    ) -> Comparison | None:
+        values, episodes = self._units(weights)
+        if not episodes:
+            return None
+        p = sign_flip_p(values - boundary)
+        return Comparison(
+            a=a,
+            b=b,
+            difference=float(values.mean()),
+            interval=mean_interval(values, self.alpha),
+            p=p,
+            p_adjusted=p,
+            p_floor=p_floor(len(values)),
+            pairs=len(values),
+            missing=self.cells - episodes,
+        )
+
+    def _units(self, weights: Sequence[tuple[str, int]]) -> tuple[NDArray[np.float64], int]:
+        """One value per episode or, with several runs, per run; and the episodes behind them."""
+        returns = [self._results.returns[arm] for arm, _ in weights]
+        cells = sorted(set(returns[0]).intersection(*returns[1:]))
+        values = np.zeros(len(cells))
+        for own, (_, weight) in zip(returns, weights, strict=True):
+            values += weight * np.array([own[cell] for cell in cells])
+        if self.by_run and cells:
+            run_of = np.unique([run for run, _ in cells], return_inverse=True)[1]
+            values = np.bincount(run_of, values) / np.bincount(run_of)
+        return values, len(cells)
+
+
+def _adjusted(comparisons: Sequence[Comparison | None]) -> list[Comparison]:
+    made = [comparison for comparison in comparisons if comparison is not None]
+    return [replace(c, p_adjusted=p) for c, p in zip(made, holm([c.p for c in made]), strict=True)]
+
+
+def _judge(hypotheses: Sequence[Hypothesis], contrast: _Contrasts) -> list[Comparison]:
+    """A two-sided test against the claim's boundary: it can come out on either side, or neither."""
+    tests = []
+    for h in hypotheses:
+        a, b = str(h.a), str(h.b)
+        if h.minus is None:
+            test = contrast.between(a, b, h.boundary)
+        else:
+            test = contrast.of_differences((str(h.minus.a), str(h.minus.b)), (a, b), h.boundary)
+        tests.append(test or Comparison(a, b, 0.0, None, 1.0, 1.0, 1.0, 0, contrast.cells))
+    judged = []
+    for h, test in zip(hypotheses, _adjusted(tests), strict=True):
+        as_claimed = (test.difference > h.boundary) != (h.direction == "lower")
+        status: Status = "supported" if as_claimed else "refuted"
+        words = f"{h.name}: {claim(h)}" if h.name else claim(h)
+        decided = test.p_adjusted <= contrast.alpha
+        judged.append(replace(test, status=status if decided else "inconclusive", claim=words))
+    return judged
+
+
+def _sweeps(settings: dict[str, dict[str, Any]]) -> list[Sweep]:
+    swept = {arm: s for arm, s in settings.items() if s.get("population") and elite_rule(s)}
+    others = sorted({key for s in swept.values() for key in s} - _FOLLOW_FROM_THE_SWEEP)
+    varied = [key for key in others if len({s.get(key) for s in swept.values()}) > 1]
+    groups: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for arm, s in sorted(swept.items(), key=lambda item: item[1]["population"]):
+        context = " ".join(f"{key}={s[key]}" for key in varied if s.get(key) is not None)
+        groups[elite_rule(s), context].setdefault(int(s["population"]), arm)
+    return [Sweep(*group, arms) for group, arms in sorted(groups.items()) if len(arms) > 1]
+
+
+def elite_rule(settings: dict[str, Any]) -> str:
+    """Such as "count:10" or "ratio:0.1", or as much of that as is known."""
+    if isinstance(written := settings.get("elites"), str):
+        return written
+    rule = str(settings.get("elite_rule", ""))
+    value = settings.get({"count": "elites", "ratio": "elite_ratio"}.get(rule, ""))
+    return rule if value is None else f"{rule}:{value:g}"
+
+
+def _interactions(sweeps: Sequence[Sweep], contrast: _Contrasts) -> list[Comparison | None]:
+    """How much more a larger population gains under a count than under a ratio."""
+    found: list[Comparison | None] = []
+    ratios, counts = ([s for s in sweeps if s.rule.startswith(n)] for n in ("ratio", "count"))
+    for ratio, count in product(ratios, counts):
+        shared = sorted(ratio.arms.keys() & count.arms.keys())
+        if ratio.context != count.context or len(shared) < 2:
+            continue
+        low, high = shared[0], shared[-1]
+        test = contrast.of_differences(*((s.arms[low], s.arms[high]) for s in (ratio, count)))
+        a, b = (f"{low} → {high} under {sweep.label}" for sweep in (ratio, count))
+        found.append(test and replace(test, a=a, b=b))
+    return found
+
+
+def _missing(results: Results) -> list[str]:
+    notes = []
+    for arm, returns in results.returns.items():
+        if count := len(results.cells) - len(returns):
+            absent = islice((c for c in results.cells if c not in returns), _MISSING_NAMED)
+            named = ", ".join(map(describe_cell, absent))
+            more = f" and {count - _MISSING_NAMED} more" if count > _MISSING_NAMED else ""
+            notes.append(
+                f"Arm {arm!r} is missing {count} of {len(results.cells)} episodes ({named}{more}). "
+                "Only complete pairs are compared."
+            )
+    return notes

@@ -1,0 +1,192 @@
+"""A study with every setting resolved: what is frozen at its first run."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from foreplan.compute.hardware import Compute, Precision
+from foreplan.core.errors import SettingsError
+from foreplan.core.settings import Settings, differences, unknown
+from foreplan.planning.elites import EliteRatio
+from foreplan.planning.presets import AnyPlanner, revise
+from foreplan.runtime.run import Run, load
+from foreplan.study.spec import ArmName, Hypothesis, Pair, Spec
+
+
+class Subject(Settings):
+    """A run, known by all that decides how it plays rather than by where it lies."""
+
+    name: str
+    agent: str
+    env: str
+    fingerprint: str
+
+
+class Arm(Settings):
+    name: str
+    planner: AnyPlanner
+    precision: Precision
+
+    def described(self) -> dict[str, Any]:
+        """Every setting and what follows from them, as the columns of `episodes.csv`."""
+        planner, rule = self.planner, self.planner.elites
+        first = {
+            "population": planner.population,
+            "iterations": planner.iterations,
+            "horizon": planner.horizon,
+            "elite_rule": rule.name,
+            "elites": planner.elite_count,
+            "elite_ratio": rule.ratio if isinstance(rule, EliteRatio) else None,
+            "model_steps": planner.model_steps,
+            "rollouts": planner.rollouts,
+        }
+        others = {key: value for key, value in planner.flat().items() if key not in first}
+        return {**first, **others, "precision": self.precision}
+
+
+class Design(Settings):
+    runs: tuple[Subject, ...]
+    arms: tuple[Arm, ...]
+    episodes: int
+    seed: int
+    alpha: float
+    baseline: str | None
+    hypotheses: tuple[Hypothesis, ...]
+
+    def key(self, run: Subject, arm: Arm) -> str:
+        """Episodes are stored under this. Arms that resolve to the same settings share them."""
+        planner = {**arm.planner.flat(), "elites": arm.planner.elite_count}
+        return _digest([run.fingerprint, planner, arm.precision, self.seed])
+
+    def varied(self) -> list[str]:
+        """The settings, derived ones included, that differ between arms."""
+        return _varied([arm.described() for arm in self.arms])
+
+    def changes_from(self, old: "Design") -> list[str]:
+        scalars = {"episodes", "seed", "alpha", "baseline"}
+        changes = differences(old.model_dump(include=scalars), self.model_dump(include=scalars))
+        for kind, before, after in (
+            ("run", *({run.name: run.flat() for run in d.runs} for d in (old, self))),
+            ("arm", *({arm.name: arm.flat() for arm in d.arms} for d in (old, self))),
+            ("hypothesis", *({claim(h): h.flat() for h in d.hypotheses} for d in (old, self))),
+        ):
+            changes += [f"removed {kind} {name}" for name in before if name not in after]
+            changes += [f"added {kind} {name}" for name in after if name not in before]
+            for name in (name for name in after if name in before):
+                changes += [f"{kind} {name}: {d}" for d in differences(before[name], after[name])]
+        return changes
+
+
+def claim(hypothesis: Hypothesis) -> str:
+    """A hypothesis in words."""
+    a, b, margin = hypothesis.a, hypothesis.b, hypothesis.margin
+    if hypothesis.minus is not None:
+        a, b = f"{hypothesis.minus.b} − {hypothesis.minus.a}", f"{b} − {a}"
+    if hypothesis.direction == "not_inferior":
+        return f"[{b}] is less than {margin:g} below [{a}]"
+    by = f" by more than {margin:g}" if margin else ""
+    return f"[{b}] is {hypothesis.direction} than [{a}]{by}"
+
+
+def resolve_design(spec: Spec, root: Path) -> tuple[Design, list[Run]]:
+    runs = [load(root / path.expanduser()) for path in spec.runs]
+    subjects = _subjects(runs)
+    changes = spec.changes_by_arm()
+    arms = [_arm(name, spec.planner, own, runs) for name, own in changes.items()]
+    if len({arm.planner.population for arm in arms}) > 1:
+        for arm in arms:
+            if not {"elites", "preset"} & {*spec.planner, *changes[arm.name], *arm.planner.pinned}:
+                raise SettingsError(
+                    f"the population varies, so arm {arm.name!r} must state its elite rule: add "
+                    'elites = "count:10" or elites = "ratio:0.1" to [planner], [grid] or the arm'
+                )
+
+    def named(pair: Pair) -> dict[str, Any]:
+        a, b = _find(pair.a, arms), _find(pair.b, arms)
+        if a == b:
+            raise SettingsError(f"a hypothesis compares arm {a!r} with itself")
+        return {"a": a, "b": b}
+
+    design = Design(
+        runs=subjects,
+        arms=arms,
+        episodes=spec.episodes,
+        seed=spec.seed,
+        alpha=spec.alpha,
+        baseline=None if spec.baseline is None else _find(spec.baseline, arms),
+        hypotheses=[
+            h.replace(**named(h), minus=h.minus and named(h.minus)) for h in spec.hypotheses
+        ],
+    )
+    return design, runs
+
+
+def _subjects(runs: Sequence[Run]) -> list[Subject]:
+    paths = [run.path.resolve() for run in runs]
+    # The shortest ends of the paths that tell them apart.
+    depth = next(
+        n for n in range(1, 4096) if len({path.parts[-n:] for path in paths}) == len(set(paths))
+    )
+    subjects = []
+    for run, path in zip(runs, paths, strict=True):
+        played_by = run.settings.model_dump(include={"env", "agent", "observations", "actions"})
+        weights = hashlib.sha256(run.folder.weights.read_bytes()).hexdigest()
+        subjects.append(
+            Subject(
+                name="/".join(path.parts[-depth:]),
+                agent=run.settings.agent_name,
+                env=run.settings.env.id,
+                fingerprint=_digest([played_by, weights, run.settings.compute.device]),
+            )
+        )
+    if len({(subject.agent, subject.env) for subject in subjects}) > 1:
+        raise SettingsError(
+            "several runs stand for several training seeds, so they must share their agent and "
+            "environment; write one study for each"
+        )
+    if len({subject.fingerprint for subject in subjects}) < len(subjects):
+        raise SettingsError("two runs have the same weights, and are not two training seeds")
+    return subjects
+
+
+def _arm(name: str, shared: Mapping[str, Any], own: Mapping[str, Any], runs: Sequence[Run]) -> Arm:
+    changes = {**shared, **own}
+    precision = {"precision": changes.pop("precision")} if "precision" in changes else {}
+    try:
+        arms = []
+        for run in runs:
+            planner = revise(run.planner, changes)
+            # Resolved here, so that every worker computes alike whatever its hardware.
+            compute = Compute(run.settings.compute.replace(**precision))
+            arms.append(Arm(name=name, planner=planner, precision=compute.precision))
+    except SettingsError as error:
+        raise SettingsError(f"arm {name!r}: {error}") from None
+    if unsettled := _varied([arm.flat() for arm in arms]):
+        raise SettingsError(f"the runs differ in {', '.join(unsettled)}; set that in [planner]")
+    return arms[0]
+
+
+def _find(wanted: ArmName, arms: Sequence[Arm]) -> str:
+    if isinstance(wanted, str):
+        if wanted not in (names := [arm.name for arm in arms]):
+            raise unknown("arm", wanted, names)
+        return wanted
+    matches = [
+        arm.name
+        for arm in arms
+        if wanted.items() <= {**arm.planner.flat(), "precision": arm.precision}.items()
+    ]
+    if len(matches) != 1:
+        raise SettingsError(f"{wanted} fits {len(matches)} arms; it must pick out exactly one")
+    return matches[0]
+
+
+def _varied(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,60 @@
+"""What a model imagines beside what happened, under the same actions."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from foreplan.core.episode import Episode
+from foreplan.core.errors import SettingsError
+from foreplan.core.observations import Observation, stack
+from foreplan.core.protocols import Decodes
+from foreplan.core.streams import Draws, episode_seed
+from foreplan.runtime.rollout import Rollout
+from foreplan.runtime.run import Run
+
+CONTEXT, HORIZON = 5, 20
+
+
+@dataclass(frozen=True)
+class Dream:
+    """The model watches `context` observations, imagines `horizon` more, and then looks again."""
+
+    real: Episode
+    imagined: Observation  # each [T + 1, ...]
+    imagined_rewards: Tensor  # [T], each from the state before it
+    blind: Tensor  # [T + 1], true where the model did not see the observation
+
+
+def play_briefly(run: Run, seed: int, decisions: int) -> Episode:
+    """A fresh episode with the run's planner, cut off after so many decisions."""
+    policy, seeds = run.agent.policy(run.planner), [episode_seed(seed, "dream", 0)]
+    with closing(run.make_envs()) as envs:
+        rollout = Rollout(envs, policy, seeds, run.compute.device, most_decisions=decisions)
+        while not rollout.done:
+            rollout.step()
+    return rollout.finished[0]
+
+
+@torch.no_grad()
+def dream_along(
+    run: Run, episode: Episode, context: int = CONTEXT, horizon: int = HORIZON
+) -> Dream:
+    world, device = run.agent.world, run.compute.device
+    if not isinstance(world, Decodes):
+        raise SettingsError(f"the model of {run.settings.agent_name} has no decoder to dream with")
+    noise = Draws([episode.seed], device=device).stream("dream")
+    blind = torch.arange(episode.decisions + 1) % (context + horizon) >= context
+    seeing = dreaming = world.initial(1)
+    shown, rewards = [], []
+    for time, is_blind in enumerate(blind):
+        action = episode.actions[time - 1 : time].to(device) if time else None
+        if action is not None:
+            dreaming, reward, _ = world.imagine(dreaming, action, noise.normal(world.noise_size))
+            rewards.append(reward.cpu())
+        observation = {k: x[time : time + 1].to(device) for k, x in episode.observations.items()}
+        seeing = world.observe(seeing, action, observation, noise.normal(world.noise_size))
+        dreaming = dreaming if is_blind else seeing
+        shown.append({key: value[0].cpu() for key, value in world.decode(dreaming).items()})
+    return Dream(episode, stack(shown), torch.cat(rewards), blind)

@@ -1,0 +1,84 @@
+"""How well a run plays, and how long it takes to decide."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foreplan.core.errors import SettingsError
+from foreplan.planning.planners import Planner
+from foreplan.planning.presets import as_planner
+from foreplan.runtime.run import Run, as_run
+from foreplan.study.statistics import mean_interval
+
+MOST_EPISODES = 100_000
+_WARM_UP_DECISIONS = 2
+_TIMED_DECISIONS = range(3, 51)
+_TIMING_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    mean: float
+    interval: tuple[float, float] | None  # 95%
+    seeds: list[int]
+    decisions: list[int]
+    simulator_steps: list[int]
+    decision_ms: float  # the median, for one episode at a time
+    decision_ms_p95: float
+    planner: dict[str, Any]
+
+
+def evaluate(
+    run: Run | str | Path,
+    episodes: int = 10,
+    seed: int = 0,
+    planner: Planner | None = None,
+    watch: Callable[[float], None] = lambda share_done: None,
+) -> Evaluation:
+    """Play episodes that training never saw, with no exploration noise."""
+    if not 1 <= episodes <= MOST_EPISODES:
+        raise SettingsError(f"episodes must be from 1 to {MOST_EPISODES:,}, not {episodes}")
+    run = as_run(run)
+    planner = run.planner if planner is None else as_planner(planner)
+    outcomes = {}
+    for number, episode in run.play(planner, seed, range(episodes)):
+        outcome = episode.total_reward, episode.seed, episode.decisions, episode.simulator_steps
+        outcomes[number] = outcome
+        watch(len(outcomes) / episodes)
+    returns, seeds, decisions, steps = map(list, zip(*map(outcomes.get, range(episodes)), strict=True))
+    median, p95 = np.percentile(decision_times(run, planner), [50, 95]) * 1000
+    return Evaluation(
+        returns,
+        float(np.mean(returns)),
+        mean_interval(returns),
+        seeds,
+        decisions,
+        steps,
+        float(median),
+        float(p95),
+        planner.flat(),
+    )
+
+
+def decision_times(run: Run, planner: Planner) -> list[float]:
+    """Seconds for whole decisions, observation to action, warm and one episode at a time."""
+    policy, times = run.policy(planner), list[float]()
+    with closing(run.make_env()) as env:
+        observation, _ = env.reset(seed=0)
+        for decision in range(_WARM_UP_DECISIONS + _TIMED_DECISIONS[-1]):
+            began = time.perf_counter()
+            action = policy.act(observation)
+            if decision >= _WARM_UP_DECISIONS:
+                times.append(time.perf_counter() - began)
+            if len(times) in _TIMED_DECISIONS and sum(times) > _TIMING_SECONDS:
+                break
+            observation, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                observation, _ = env.reset()
+    return times

@@ -1,0 +1,105 @@
+"""What a study would do, before it does it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from foreplan.compute.hardware import one_thread
+from foreplan.runtime.rollout import Rollout
+from foreplan.runtime.run import Run, batches
+from foreplan.study.design import Arm, Design, claim
+from foreplan.study.playing import pack, unpack
+from foreplan.study.running import pending_jobs
+from foreplan.study.statistics import p_floor
+from foreplan.study.study_folder import StudyFolder
+
+_MOST_ARMS_TIMED = 6
+_TIMED_DECISIONS = 5
+_TIMING_SECONDS = 0.2
+_ALWAYS_SHOWN = ("elite_rule", "elites", "model_steps")
+
+
+@dataclass(frozen=True)
+class Forecast:
+    arms: list[dict[str, Any]]  # the name, and each setting that differs between arms
+    shared: dict[str, Any]  # the settings that do not
+    hypotheses: list[str]
+    amendments: list[str]  # what a run now would record
+    episodes_to_play: int
+    model_steps: int
+    expected_seconds: float
+    workers: int
+    unit: str
+    pairs: int
+    p_floor: float
+
+
+def forecast(
+    design: Design, runs: Sequence[Run], folder: StudyFolder | None, workers: int
+) -> Forecast:
+    """Times a few decisions, plays no episode and writes nothing."""
+    shown = dict.fromkeys([*design.varied(), *_ALWAYS_SHOWN])
+    jobs, length = pending_jobs(design, folder), _episode_length(runs[0])
+    seconds = _seconds_per_decision(runs[0], list({job.arm.name: job.arm for job in jobs}.values()))
+    recorded = folder.read_record().design if folder and folder.record.exists() else design
+    several = len(design.runs) > 1
+    pairs = len(design.runs) if several else design.episodes
+    workers = max(1, min(workers, len(jobs)))
+    described = {arm.name: arm.described() for arm in design.arms}
+    return Forecast(
+        arms=[{"arm": name, **{k: row.get(k) for k in shown}} for name, row in described.items()],
+        shared={k: v for k, v in design.arms[0].described().items() if k not in shown},
+        hypotheses=[claim(hypothesis) for hypothesis in design.hypotheses],
+        amendments=design.changes_from(recorded),
+        episodes_to_play=sum(len(job.episodes) for job in jobs),
+        model_steps=length * sum(len(j.episodes) * j.arm.planner.model_steps for j in jobs),
+        expected_seconds=length * sum(seconds[job.arm.name] for job in jobs) / workers,
+        workers=workers,
+        unit="run" if several else "episode",
+        pairs=pairs,
+        p_floor=p_floor(pairs),
+    )
+
+
+def _episode_length(run: Run) -> int:
+    """Decisions: as in the run's last collected episodes, or else the environment's limit."""
+    collected = [row for row in run.folder.read_metrics() if row["phase"] == "collect"]
+    if collected:
+        before = collected[-2]["decisions"] if len(collected) > 1 else 0
+        length: int = (collected[-1]["decisions"] - before) // len(collected[-1]["returns"])
+        return length
+    with closing(run.make_env()) as env:
+        limit = (env.spec and env.spec.max_episode_steps) or 1
+    return -(-limit // run.settings.env.action_repeat)
+
+
+def _seconds_per_decision(run: Run, arms: Sequence[Arm]) -> dict[str, float]:
+    """For a whole batch. Of many arms a few are timed, and the rest follow by their model steps."""
+
+    def work(arm: Arm) -> int:
+        return arm.planner.model_steps * len(batches(arm.planner, [0])[0])
+
+    ordered = sorted(arms, key=work)
+    picks = np.linspace(0, len(arms) - 1, min(len(arms), _MOST_ARMS_TIMED)).round().astype(int)
+    timed = {ordered[pick].name: _time_batch(run, ordered[pick]) for pick in picks}
+    known = [work(ordered[pick]) for pick in picks], list(timed.values())
+    return {arm.name: timed.get(arm.name) or float(np.interp(work(arm), *known)) for arm in arms}
+
+
+def _time_batch(run: Run, arm: Arm) -> float:
+    run = unpack(pack(run), arm)
+    times: list[float] = []
+    with one_thread(), closing(run.make_envs()) as envs:
+        seeds = batches(arm.planner, [0])[0]
+        rollout = Rollout(envs, run.agent.policy(arm.planner), seeds, run.compute.device)
+        while not rollout.done and len(times) < _TIMED_DECISIONS:
+            began = time.perf_counter()
+            rollout.step()
+            times.append(time.perf_counter() - began)
+            if sum(times[1:]) > _TIMING_SECONDS:
+                break
+    return float(np.median(times[1:] or times))

@@ -1,0 +1,90 @@
+"""One job of a study: a batch of one arm's episodes, played by any worker to the same result."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import safetensors.torch
+
+from foreplan.compute.hardware import one_thread, platform_name
+from foreplan.core.episode import Episode
+from foreplan.core.errors import ForeplanError
+from foreplan.envs.batch import EpisodeError
+from foreplan.runtime.run import Run
+from foreplan.runtime.run_folder import RunFolder
+from foreplan.runtime.run_settings import RunSettings
+from foreplan.study.design import Arm
+from foreplan.study.study_folder import Outcome
+
+
+class Parcel(NamedTuple):
+    """A run, for a worker that may not see its folder."""
+
+    settings: RunSettings
+    weights: bytes
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    run_name: str
+    arm: Arm
+    seed: int
+    episodes: tuple[int, ...]
+    replay: bool = False
+
+    def __str__(self) -> str:
+        return f"arm {self.arm.name!r} of {self.run_name}, episodes {list(self.episodes)}"
+
+
+class Played(NamedTuple):
+    outcomes: dict[int, Outcome]
+    failures: list[str]
+
+
+def pack(run: Run) -> Parcel:
+    tensors = {name: x.cpu().contiguous() for name, x in run.agent.network.state_dict().items()}
+    return Parcel(run.settings, safetensors.torch.save(tensors))
+
+
+def unpack(parcel: Parcel, arm: Arm) -> Run:
+    run = Run(RunFolder(""), parcel.settings.revise({"compute.precision": arm.precision}))
+    run.agent.network.load_state_dict(safetensors.torch.load(parcel.weights))
+    return run
+
+
+def play_job(job: Job, parcel: Parcel) -> Played:
+    """A failure is reported beside the episodes that did finish."""
+    played, wanted = Played({}, []), set(job.episodes)
+    # Rounding depends on the thread count, which must not follow the number of workers.
+    with one_thread():
+        while wanted:
+            try:
+                run = unpack(parcel, job.arm)
+                for number, episode in run.play(job.arm.planner, job.seed, frozenset(wanted)):
+                    played.outcomes[number] = _outcome(episode)
+                    wanted.remove(number)
+            except EpisodeError as error:
+                played.failures.append(f"arm {job.arm.name!r} of {job.run_name}, {error}")
+                wanted.remove(error.episode)
+            except ForeplanError as error:
+                played.failures.append(f"{job}: {error}")
+                break
+    return played
+
+
+def _outcome(episode: Episode) -> Outcome:
+    digest = hashlib.sha256()
+    for values in (*episode.observations.values(), episode.actions, episode.rewards):
+        digest.update(values.contiguous().numpy().data)
+    trace = episode.notes["trace"].double().mean(0).tolist()
+    return Outcome(
+        seed=episode.seed,
+        total_reward=episode.total_reward,
+        decisions=episode.decisions,
+        simulator_steps=episode.simulator_steps,
+        trace=[[value if math.isfinite(value) else None for value in row] for row in trace],
+        digest=digest.hexdigest()[:16],
+        platform=platform_name(),
+    )

@@ -1,0 +1,59 @@
+"""Playing whatever a study's design still lacks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from foreplan.runtime.executors import Executor
+from foreplan.runtime.run import Run, batches
+from foreplan.study.design import Arm, Design
+from foreplan.study.playing import Job, pack, play_job
+from foreplan.study.study_folder import StudyFolder
+
+REPLAYED_EPISODE = 0
+
+
+def replayed_arm(design: Design) -> Arm:
+    """One episode of the cheapest arm is played twice in each run, to check that it repeats."""
+    return min(design.arms, key=lambda arm: arm.planner.model_steps)
+
+
+def pending_jobs(design: Design, folder: StudyFolder | None) -> list[Job]:
+    """Interleaved: all arms get their early episodes before any gets its late ones."""
+
+    def lacks(key: str, episode: int, replay: bool = False) -> bool:
+        return folder is None or not folder.has_outcome(key, episode, replay)
+
+    jobs, replays = [], []
+    for run in design.runs:
+        for key, arm in {design.key(run, arm): arm for arm in reversed(design.arms)}.items():
+            missing = {episode for episode in range(design.episodes) if lacks(key, episode)}
+            for batch in batches(arm.planner, missing):
+                episodes = tuple(episode for episode in batch if episode in missing)
+                jobs.append(Job(key, run.name, arm, design.seed, episodes))
+        arm = replayed_arm(design)
+        if lacks(key := design.key(run, arm), REPLAYED_EPISODE, replay=True):
+            replays.append(Job(key, run.name, arm, design.seed, (REPLAYED_EPISODE,), replay=True))
+    # Among equals the dearest go first, so that no worker is left with a long job at the end.
+    return sorted(replays + jobs, key=lambda job: (job.episodes[0], -job.arm.planner.model_steps))
+
+
+def play_pending(
+    design: Design,
+    runs: Sequence[Run],
+    folder: StudyFolder,
+    executor: Executor,
+    watch: Callable[[float], None],
+) -> list[str]:
+    """Store each episode as it arrives. Gives a message for each failure."""
+    parcels = {subject.name: pack(run) for subject, run in zip(design.runs, runs, strict=True)}
+    jobs = pending_jobs(design, folder)
+    costs = {job: job.arm.planner.model_steps * len(job.episodes) for job in jobs}
+    failures, spent, total = [], 0, sum(costs.values())
+    with closing(executor.map(play_job, [(job, parcels[job.run_name]) for job in jobs])) as results:
+        for job, played in results:
+            for episode, outcome in played.outcomes.items():
+                folder.write_outcome(job.key, episode, job.replay, outcome)
+            failures += played.failures
+            spent += costs[job]
+            watch(spent / total)
+    return sorted(set(failures))

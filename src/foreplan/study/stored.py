@@ -1,0 +1,119 @@
+"""A study as its folder holds it, analysed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foreplan.planning.search import Refit
+from foreplan.study.analysis import Analysis, analyse
+from foreplan.study.design import claim
+from foreplan.study.results import Results
+from foreplan.study.running import REPLAYED_EPISODE, replayed_arm
+from foreplan.study.study_folder import Outcome, Record, StudyFolder
+
+TRACED = ("spread", "mean_shift", "action_size", "clipped_share")
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    record: Record
+    rows: list[dict[str, Any]]  # of episodes.csv
+    traces: dict[str, NDArray[np.float64]]  # by arm: [iteration, field of Refit]
+    replay_exact: bool | None
+    analysis: Analysis
+
+
+def read_study(folder: StudyFolder) -> StoredStudy:
+    """Only episodes of the present design: those of an amended arm are stored under another key."""
+    record = folder.read_record()
+    design = record.design
+    results = Results(
+        returns={arm.name: {} for arm in design.arms},
+        cells=[(run.name, str(n)) for run in design.runs for n in range(design.episodes)],
+        settings={arm.name: arm.described() for arm in design.arms},
+    )
+    rows, platforms = [], set()
+    traces: dict[str, list[NDArray[np.float64]]] = {}
+    for run in design.runs:
+        for arm in design.arms:
+            key = design.key(run, arm)
+            for episode in range(design.episodes):
+                if (outcome := folder.read_outcome(key, episode)) is None:
+                    continue
+                trace = np.array(outcome.trace, dtype=float)
+                results.returns[arm.name][run.name, str(episode)] = outcome.total_reward
+                rows.append(_row(run.name, arm.name, episode, outcome, trace, results))
+                traces.setdefault(arm.name, []).append(trace)
+                platforms.add(outcome.platform)
+
+    exact = _replay_exact(record, folder)
+    if exact is False:
+        results.notes.append(
+            "Replay is inexact: the same episode came out differently when played twice, so the "
+            "environment or the hardware has randomness that seeds do not control. The tests "
+            "still hold, but pairing removes less noise and a rerun gives other numbers."
+        )
+    if len(platforms) > 1:
+        results.notes.append(
+            f"Episodes were played on different platforms ({'; '.join(sorted(platforms))}), "
+            "which may round differently."
+        )
+    results.notes += _amendment_notes(record)
+    return StoredStudy(
+        record,
+        rows,
+        {arm: np.mean(each, axis=0) for arm, each in traces.items()},
+        exact,
+        analyse(results, design.baseline, design.hypotheses, design.alpha),
+    )
+
+
+def _row(
+    run: str, arm: str, episode: int, outcome: Outcome, trace: NDArray[np.float64], results: Results
+) -> dict[str, Any]:
+    counted = trace[:, Refit._fields.index("model_steps")].sum()
+    settings = results.settings[arm]
+    rollouts = round(counted / settings["horizon"], 3)
+    model_steps = round(counted + settings["policy_candidates"] * settings["horizon"], 3)
+    return {
+        "run": run,
+        "arm": arm,
+        "episode": episode,
+        "seed": outcome.seed,
+        "return": outcome.total_reward,
+        "length": outcome.decisions,
+        "simulator_steps": outcome.simulator_steps,
+        **settings,
+        "model_steps": int(model_steps) if model_steps.is_integer() else float(model_steps),
+        "rollouts": int(rollouts) if rollouts.is_integer() else float(rollouts),
+        **{name: float(trace[-1, Refit._fields.index(name)]) for name in TRACED},
+    }
+
+
+def _replay_exact(record: Record, folder: StudyFolder) -> bool | None:
+    """None until every run's replay has been played."""
+    design, matches = record.design, []
+    for run in design.runs:
+        key = design.key(run, replayed_arm(design))
+        first, again = (folder.read_outcome(key, REPLAYED_EPISODE, r) for r in (False, True))
+        matches.append(first and again and first.digest == again.digest)
+    return False if False in matches else None if None in matches else True
+
+
+def _amendment_notes(record: Record) -> list[str]:
+    notes = [f"Amended on {a.date[:10]}: {'; '.join(a.changes)}." for a in record.amendments]
+    first, design = record.first_design, record.design
+    if design.episodes != first.episodes:
+        notes.append(
+            "The number of episodes changed after the first run. If the results so far prompted "
+            "that, the p-values are too small."
+        )
+    declared = {claim(hypothesis) for hypothesis in first.hypotheses}
+    notes += [
+        f"Declared after the first run, and so not a prediction: {claim(hypothesis)}."
+        for hypothesis in design.hypotheses
+        if claim(hypothesis) not in declared
+    ]
+    return notes
