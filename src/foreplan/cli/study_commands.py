@@ -58,7 +58,11 @@ def study(
     with progress(resumable=True) as show:
         show("playing", 0, "")
         findings = fp.run_study(
-            spec, out, workers=workers, cluster=cluster, watch=lambda done: show("playing", done, "")
+            spec,
+            out,
+            workers=workers,
+            cluster=cluster,
+            watch=lambda done: show("playing", done, ""),
         )
     if as_json:
         print_json({**findings.as_json(), "replay_exact": findings.replay_exact})
@@ -87,7 +91,13 @@ def compare(
 
     columns = {ours: str(yours) for ours, yours in parse_assignments(column or []).items()}
     findings = fp.compare(
-        results, out, baseline=baseline, margin=margin, columns=columns, decimal=decimal, alpha=alpha
+        results,
+        out,
+        baseline=baseline,
+        margin=margin,
+        columns=columns,
+        decimal=decimal,
+        alpha=alpha,
     )
     if as_json:
         print_json(findings.as_json())

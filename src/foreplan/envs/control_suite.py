@@ -21,7 +21,7 @@ def register() -> None:
     """Make the suite's ids known to Gymnasium. MuJoCo picks its GL backend on first import."""
     if not all(importlib.util.find_spec(name) for name in ("dm_control", "shimmy")):
         raise EnvError(
-            "control-suite tasks need the dmc extra: run `pip install '.[dmc]'` in foreplan's folder"
+            "the control suite needs the dmc extra: run `pip install '.[dmc]'` in foreplan's folder"
         )
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         backends = [name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name)]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,19 +15,22 @@ _FRAMES_PER_BLOCK = 64  # a block's activations stay in the cache from one layer
 
 
 class ImageCoder(nn.Module, ABC):
-    """`encode` reads, and `decode` writes, the flat order of pixels that `arrange` makes."""
+    """`encode` reads, and `decode` writes, flat pixels that `arrange` has grouped by patch."""
 
     embedding_size: int
 
-    def __init__(self, side: int, channels: int) -> None:
+    def __init__(self, side: int, channels: int, patch: int) -> None:
         super().__init__()
-        self.shape = (side, side, channels)
+        self._shape, self._patch, self._grid = (side, side, channels), patch, side // patch
+        self._patch_pixels = patch * patch * channels
 
     def arrange(self, images: Tensor) -> Tensor:
-        return images.flatten(1)
+        rows = images.reshape(len(images), self._grid, self._patch, self._grid, -1)
+        return rows.transpose(2, 3).flatten(1)
 
     def restore(self, pixels: Tensor) -> Tensor:
-        return pixels.unflatten(1, self.shape)
+        patches = pixels.view(len(pixels), self._grid, self._grid, self._patch, -1)
+        return patches.transpose(2, 3).reshape(-1, *self._shape)
 
     @abstractmethod
     def encode(self, pixels: Tensor) -> Tensor: ...
@@ -35,83 +39,139 @@ class ImageCoder(nn.Module, ABC):
     def decode(self, features: Tensor) -> Tensor: ...
 
 
-class PatchCoder(ImageCoder):
+class PatchSizes(NamedTuple):
+    side: int
+    features: int  # of each patch
+    width: int  # of the layer that sees the whole image
+    activation: Activation
+    layer_norm: bool
+
+
+class _ReadsPatches(ImageCoder):
     """One dense layer shared by all patches, then a dense layer over the whole image.
 
     This is a convolution whose stride equals its kernel, written as plain matrix products, which
     a CPU runs at full speed where narrow convolutions do not.
     """
 
-    def __init__(
-        self,
-        side: int,
-        channels: int,
-        features: int,
-        *,
-        patch: int,
-        patch_features: int,
-        width: int,
-        activation: Activation,
-        layer_norm: bool,
-    ) -> None:
-        super().__init__(side, channels)
-        self._grid, self._patch = side // patch, patch
-        self._patch_pixels, self._patch_features = patch * patch * channels, patch_features
-        all_features = self._grid**2 * patch_features
-        self.embedding_size = width
-        self.read_patch = mlp(self._patch_pixels, [patch_features], None, activation)
-        self.read_image = mlp(all_features, [width], None, activation, layer_norm)
-        self.write_image = mlp(features, [width, all_features], None, activation)
-        self.write_patch = nn.Linear(patch_features, self._patch_pixels)
-
-    def arrange(self, images: Tensor) -> Tensor:
-        rows = images.reshape(len(images), self._grid, self._patch, self._grid, -1)
-        return rows.transpose(2, 3).flatten(1)
-
-    def restore(self, pixels: Tensor) -> Tensor:
-        patches = pixels.view(len(pixels), self._grid, self._grid, self._patch, -1)
-        return patches.transpose(2, 3).reshape(-1, *self.shape)
+    def __init__(self, side: int, channels: int, patches: PatchSizes) -> None:
+        super().__init__(side, channels, patches.side)
+        _, features, self.embedding_size, activation, norm = patches
+        self._all_features = self._grid**2 * features
+        self.read_patch = mlp(self._patch_pixels, [features], None, activation, norm)
+        self.read_image = mlp(self._all_features, [patches.width], None, activation, norm)
 
     def encode(self, pixels: Tensor) -> Tensor:
         patches = self.read_patch(pixels.view(-1, self._patch_pixels))
         embedding: Tensor = self.read_image(patches.view(len(pixels), -1))
         return embedding
 
+
+class PatchCoder(_ReadsPatches):
+    """The decoder mirrors the encoder, and can draw anything."""
+
+    def __init__(self, side: int, channels: int, features: int, patches: PatchSizes) -> None:
+        super().__init__(side, channels, patches)
+        layers = patches.width, self._all_features
+        self.write_image = mlp(features, layers, None, patches.activation)
+        self.write_patch = nn.Linear(patches.features, self._patch_pixels)
+
     def decode(self, features: Tensor) -> Tensor:
-        patches: Tensor = self.write_patch(self.write_image(features).view(-1, self._patch_features))
-        return patches.view(len(features), -1)
+        patches = self.write_image(features).view(-1, self.write_patch.in_features)
+        pixels: Tensor = self.write_patch(patches).view(len(features), -1)
+        return pixels
+
+
+class BlobCoder(_ReadsPatches):
+    """The decoder draws Gaussian blobs on a fixed background. Only their places depend on the state.
+
+    Places are linear in the state, so the state must be linear in where things are: coordinates
+    in which mechanics is simple. A free-form decoder leaves the state folded in arbitrary ways,
+    and the dynamics then need several times the data.
+    """
+
+    grid: Tensor
+
+    # Adam moves every weight at one pace, so these set how fast each kind of weight acts.
+    _PLACE_GAIN, _SHARPNESS_GAIN, _COLOUR_GAIN = 0.5, 3.0, 8.0
+    _FIRST_WIDTH = 0.3  # of the image's half side: wide, so that every blob feels every object
+
+    def __init__(
+        self, side: int, channels: int, features: int, patches: PatchSizes, blobs: int
+    ) -> None:
+        super().__init__(side, channels, patches)
+        self.place = nn.Linear(features, 2 * blobs)
+        self.log_sharpness = nn.Parameter(torch.zeros(2, blobs, 1))
+        self.colour = nn.Parameter(torch.full((blobs, channels, 1), 0.02))
+        self.background = nn.Parameter(torch.zeros(side, channels, side))
+        self.register_buffer("grid", (2 * torch.arange(side) + 1) / side - 1, persistent=False)
+
+    def decode(self, features: Tensor) -> Tensor:
+        places = self._PLACE_GAIN * self.place(features).float().view(len(features), 2, -1, 1)
+        sharpness = (self._SHARPNESS_GAIN * self.log_sharpness).exp() / self._FIRST_WIDTH
+        distances = (self.grid - places) * sharpness
+        # A blob is a row profile times a column profile. The clamp keeps denormals out.
+        rows, columns = (distances.square() / -2).clamp(min=-30).exp().unbind(1)
+        painted = (columns[:, :, None] * (self._COLOUR_GAIN * self.colour)).flatten(2)
+        background = self._COLOUR_GAIN * self.background.flatten(1)
+        images = torch.baddbmm(background, rows.mT, painted)  # [batch, row, channel × column]
+        return self.arrange(images.view(-1, *self.background.shape).mT)
 
 
 class ConvCoder(ImageCoder):
-    """The four unpadded convolutions each way of World Models and PlaNet, for 64×64 images."""
+    """The four unpadded convolutions each way of World Models and PlaNet, for 64×64 images.
+
+    Three colour channels leave most of a vector unit idle. So the outermost layers run as the
+    equivalent convolutions of stride 1 over 2×2 patches, which have twelve.
+    """
 
     SIDE = 64
 
     def __init__(
         self, channels: int, features: int, *, depths: Sequence[int], activation: Activation
     ) -> None:
-        super().__init__(self.SIDE, channels)
+        super().__init__(self.SIDE, channels, patch=2)
         self.embedding_size = 4 * depths[3]
-        layers: list[nn.Module] = []
-        for inputs, outputs in pairwise([channels, *depths]):
-            layers += [nn.Conv2d(inputs, outputs, 4, 2), *activate(outputs, activation, False)]
-        self.encoder = nn.Sequential(*layers)
         self.widen = nn.Linear(features, self.embedding_size)
-        self.seed = nn.ConvTranspose2d(self.embedding_size, depths[2], 5, 2)
-        self.decoder = nn.Sequential(
-            *activate(depths[2], activation, False),
-            nn.ConvTranspose2d(depths[2], depths[1], 5, 2),
-            *activate(depths[1], activation, False),
-            nn.ConvTranspose2d(depths[1], depths[0], 6, 2),
-            *activate(depths[0], activation, False),
-            nn.ConvTranspose2d(depths[0], channels, 6, 2),
+        down, up = [channels, *depths], [self.embedding_size, *depths[2::-1], channels]
+        self.convs = nn.ModuleList(nn.Conv2d(*sizes, 4, 2) for sizes in pairwise(down))
+        self.deconvs = nn.ModuleList(
+            nn.ConvTranspose2d(*sizes, kernel, 2)
+            for sizes, kernel in zip(pairwise(up), (5, 5, 6, 6), strict=True)
         )
+        [self.activation] = activate(0, activation, layer_norm=False)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        images = self.restore(pixels).permute(0, 3, 1, 2)
-        return torch.cat([self.encoder(x).flatten(1) for x in images.split(_FRAMES_PER_BLOCK)])
+        first: Any = self.convs[0]
+        _, second, third, last = self.convs
+        # [out, colour, row, row in patch, column, column in patch]
+        kernel = first.weight.unflatten(3, (2, 2)).unflatten(2, (2, 2))
+        kernel = kernel.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
+        patches = pixels.view(len(pixels), self._grid, self._grid, -1).movedim(-1, 1)
+        blocks = []
+        for block in patches.split(_FRAMES_PER_BLOCK):
+            hidden = self.activation(F.conv2d(block, kernel, first.bias))
+            blocks.append(self.activation(third(self.activation(second(hidden)))))
+        embedding: Tensor = self.activation(last(torch.cat(blocks))).flatten(1)
+        return embedding
 
     def decode(self, features: Tensor) -> Tensor:
-        seeds = self.seed(self.widen(features)[..., None, None])
-        blocks = [self.decoder(x) for x in seeds.split(_FRAMES_PER_BLOCK)]
-        return torch.cat([block.permute(0, 2, 3, 1).flatten(1) for block in blocks])
+        layers: list[Any] = list(self.deconvs)
+        first, second, third, last = layers
+        # On a 1×1 input the first layer is a product. No activation parts it from `widen`, so for
+        # many frames it is cheaper to multiply their two matrices first.
+        spread = first.weight.movedim(1, -1).flatten(1)
+        bias = self.widen.bias @ spread + first.bias.repeat(25)
+        if len(features) > features.shape[1]:
+            seeds = torch.addmm(bias, features, self.widen.weight.T @ spread)
+        else:
+            seeds = torch.addmm(bias, features @ self.widen.weight.T, spread)
+        # [in, colour, row, row in patch, column, column in patch]
+        kernel = last.weight.unflatten(3, (3, 2)).unflatten(2, (3, 2))
+        kernel = kernel.permute(3, 5, 1, 0, 2, 4).flatten(0, 2).flip(2, 3)
+        blocks = []
+        for block in self.activation(seeds).view(len(seeds), 5, 5, -1).split(_FRAMES_PER_BLOCK):
+            hidden = self.activation(third(self.activation(second(block.movedim(-1, 1)))))
+            patches = F.conv2d(hidden, kernel, last.bias.repeat(4), padding=2)
+            blocks.append(patches.movedim(1, -1).flatten(1))
+        return torch.cat(blocks)

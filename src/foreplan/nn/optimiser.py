@@ -5,7 +5,9 @@ from torch import Tensor, nn
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, learning_rate: float, epsilon: float, clip: float) -> None:
+    def __init__(
+        self, module: nn.Module, learning_rate: float, epsilon: float, clip: float
+    ) -> None:
         self._parameters = dict(module.named_parameters())
         self._adam = torch.optim.Adam(module.parameters(), learning_rate, eps=epsilon, fused=True)
         self._clip = clip

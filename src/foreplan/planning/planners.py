@@ -8,8 +8,14 @@ from abc import abstractmethod
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
-
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 from torch import Tensor
 
 from foreplan.core.errors import SettingsError
@@ -53,6 +59,7 @@ class Planner(Settings):
     noise_colour: float = Field(default=0.0, ge=0, le=10)
     discount: float = Field(default=1.0, gt=0, le=1)
     start: Literal["shared", "per_candidate"] = "shared"
+    model_noise: NonNegativeFloat = 1.0
     policy_candidates: NonNegativeInt = 0
 
     pinned: ClassVar[frozenset[str]] = frozenset({"algorithm"})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Decision, PlanningModel, Policy, State
 from foreplan.core.streams import Draws
@@ -22,6 +23,10 @@ class PlanningPolicy:
     proposal: Proposal
     planner: Planner
 
+    def __post_init__(self) -> None:
+        if self.planner.policy_candidates and self.model.prior is None:
+            raise SettingsError("this model has no policy prior; set policy_candidates to 0")
+
     def start(self, batch: int) -> State:
         no_plan = self.proposal.centre.new_empty(batch, 0)
         return (no_plan, no_plan, *self.model.world.initial(batch))
@@ -31,7 +36,7 @@ class PlanningPolicy:
     ) -> Decision:
         world, model_noise = self.model.world, draws.stream("model")
         warm = None if executed is None else WarmStart(*carry[:2])
-        noise = model_noise.normal(world.noise_size)
+        noise = model_noise.normal(world.noise_size) * self.planner.model_noise
         state = world.observe(carry[2:], executed, observation, noise)
         score = RolloutScore(self.model, state, self.planner, model_noise)
         result = search(

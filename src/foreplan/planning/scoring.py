@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from foreplan.core.errors import SettingsError
 from foreplan.core.protocols import PlanningModel, State
 from foreplan.core.streams import Stream
 from foreplan.planning.planners import Planner
@@ -38,10 +37,8 @@ class RolloutScore:
 
     def prior_candidates(self, proposal: Proposal) -> Tensor | None:
         """The planner's share of candidates from the model's own policy."""
-        if not (count := self.planner.policy_candidates):
+        if self.model.prior is None or not (count := self.planner.policy_candidates):
             return None
-        if self.model.prior is None:
-            raise SettingsError("this model has no policy prior; set policy_candidates to 0")
         state, actions = self._start(count), []
         for _ in range(self.planner.horizon):
             suggested = self.model.prior(state, self._noise(count))
@@ -56,7 +53,11 @@ class RolloutScore:
         return state
 
     def _noise(self, count: int) -> Tensor:
-        return self.stream.normal(count, self.model.world.noise_size).flatten(0, 1)
+        size, scale = self.model.world.noise_size, self.planner.model_noise
+        if scale == 0 or size == 0:
+            return torch.zeros(len(self.state[0]) * count, size, device=self.state[0].device)
+        noise = self.stream.normal(count, size).flatten(0, 1)
+        return noise if scale == 1 else noise * scale
 
 
 def _total(rewards: list[Tensor], continuations: list[Tensor], discount: float) -> Tensor:

@@ -48,7 +48,9 @@ def methods(analysis: Analysis, study: StoredStudy | None) -> str:
             f"{'s' * (len(record.amendments) != 1)}."
         )
         if study.replay_exact is not None:
-            sentences.append(f"A replayed episode was {'not ' * (not study.replay_exact)}identical.")
+            sentences.append(
+                f"A replayed episode was {'not ' * (not study.replay_exact)}identical."
+            )
     return " ".join(sentences)
 
 

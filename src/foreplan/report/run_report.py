@@ -27,7 +27,9 @@ def write_run_report(run: Run, dream: Dream | None) -> Path:
         if dream is not None:
             if "image" in dream.imagined:
                 video = data_uri(dream_video(dream), "gif")
-                dreaming.append(Picture(video, "One episode beside the model, with the same actions."))
+                dreaming.append(
+                    Picture(video, "One episode beside the model, with the same actions.")
+                )
             curves = data_uri(encode(run_plots.dream_curves(dream), "png"), "png")
             dreaming.append(Picture(curves, "What happened, and what the model predicted."))
     rows = [

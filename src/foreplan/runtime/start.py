@@ -19,6 +19,7 @@ def train_run(
 ) -> Run:
     folder = RunFolder(out)
     run = Run(folder, settings)
+    run.agent.policy(settings.planner)  # refuses a planner that the agent cannot use
     with claim(folder.path, SETTINGS_FILE):
         if folder.settings.exists():
             _require_resumable(folder, settings)

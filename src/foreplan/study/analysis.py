@@ -15,7 +15,14 @@ from foreplan.study.spec import Hypothesis
 from foreplan.study.statistics import holm, mean_interval, p_floor, sign_flip_p
 
 MOST_ARMS_FOR_ALL_PAIRS = 8
-_FOLLOW_FROM_THE_SWEEP = {"population", "elites", "elite_rule", "elite_ratio", "model_steps", "rollouts"}
+_FOLLOW_FROM_THE_SWEEP = {
+    "population",
+    "elites",
+    "elite_rule",
+    "elite_ratio",
+    "model_steps",
+    "rollouts",
+}
 _MISSING_NAMED = 10
 
 Status = Literal["supported", "refuted", "inconclusive", "exploratory"]

@@ -158,6 +158,7 @@ def _arm(name: str, shared: Mapping[str, Any], own: Mapping[str, Any], runs: Seq
         arms = []
         for run in runs:
             planner = revise(run.planner, changes)
+            run.agent.policy(planner)  # refuses a planner that the agent cannot use
             # Resolved here, so that every worker computes alike whatever its hardware.
             compute = Compute(run.settings.compute.replace(**precision))
             arms.append(Arm(name=name, planner=planner, precision=compute.precision))

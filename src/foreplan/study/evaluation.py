@@ -51,7 +51,9 @@ def evaluate(
         outcome = episode.total_reward, episode.seed, episode.decisions, episode.simulator_steps
         outcomes[number] = outcome
         watch(len(outcomes) / episodes)
-    returns, seeds, decisions, steps = map(list, zip(*map(outcomes.get, range(episodes)), strict=True))
+    returns, seeds, decisions, steps = map(
+        list, zip(*map(outcomes.get, range(episodes)), strict=True)
+    )
     median, p95 = np.percentile(decision_times(run, planner), [50, 95]) * 1000
     return Evaluation(
         returns,

@@ -37,7 +37,9 @@ def verdict(analysis: Analysis) -> list[str]:
                 f"candidates {effect} ({evidence(test)})."
             )
     for test in analysis.interactions:
-        effect = word(test, "gained more than", "gained less than", "was not clearly different from")
+        effect = word(
+            test, "gained more than", "gained less than", "was not clearly different from"
+        )
         lines.append(f"Going {test.b} {effect} going {test.a} ({evidence(test)}).")
     if played := [arm for arm in analysis.arms if arm.mean is not None]:
         best = max(played, key=lambda arm: arm.mean or 0)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from foreplan.agents.planet.config import PlaNetSettings, recipe
-from foreplan.agents.planet.loss import losses
+from foreplan.agents.planet.loss import draw_noise, losses
 from foreplan.agents.planet.model import RSSM, PlaNetWorld
 from foreplan.compute.hardware import Compute
 from foreplan.core.actions import ActionSpace
@@ -87,10 +87,12 @@ class PlaNetLearner:
         self._notice_new_episodes(store)
         windows = store.sample(
             settings.batch_size, settings.window - 1, source, settings.window_overhang
-        )
-        can_end = bool(self._model.has_seen_an_end)
+        ).to(compute.device)
+        frames = self._model.senses.coarsen(windows.observations, source)
+        windows = windows._replace(observations=frames)
+        noise, can_end = draw_noise(settings, windows, source), bool(self._model.has_seen_an_end)
         with compute.training():
-            terms = losses(self._model, settings, windows.to(compute.device), source, can_end)
+            terms = losses(self._model, settings, windows, noise, can_end)
         self._optimiser.step(terms["total"])
         torch._foreach_lerp_(self._averages, self._weights, 1 - settings.weight_averaging)
         return {name: term.detach() for name, term in terms.items()}

@@ -27,11 +27,12 @@ class PlaNetSettings(Settings):
     activation: Activation = "relu"
     layer_norm: bool = False
     min_std: PositiveFloat = 0.1
-    image_coder: Literal["conv", "patch"] = "conv"
+    image_coder: Literal["conv", "patch", "blobs"] = "conv"
     conv_depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (32, 64, 128, 256)
     patch_size: PositiveInt = 8
     patch_features: PositiveInt = 32
     patch_width: PositiveInt = 128
+    blobs: PositiveInt = 12
     pixel_bits: int = Field(default=5, ge=1, le=8)
     standardise: bool = False
 
@@ -44,7 +45,6 @@ class PlaNetSettings(Settings):
     free_nats: NonNegativeFloat = 3.0
     overshooting_distance: NonNegativeInt = 0  # below 2: off
     overshooting_weight: NonNegativeFloat = 1.0
-    imagined_steps: NonNegativeInt = 0  # a window's last steps, predicted without observations
 
     # Training
     batch_size: PositiveInt = 50
@@ -69,23 +69,27 @@ _FAST: dict[str, Any] = {
     "vector_layers": (64, 64),
     "activation": "silu",
     "layer_norm": True,
-    "image_coder": "patch",
+    "image_coder": "blobs",
+    "patch_size": 16,
+    "patch_features": 128,
     "pixel_bits": 8,
     "standardise": True,
     "observation_loss": "mean",
-    "observation_weight": 80.0,
-    "reward_weight": 80.0,
+    "observation_weight": 120.0,
+    "reward_weight": 400.0,
     "continuation_weight": 20.0,
-    "free_nats": 1.0,
-    "batch_size": 16,
-    "window": 16,
-    "window_overhang": 8,
-    "learning_rate": 2e-3,
+    "free_nats": 0.0,
+    "min_std": 0.01,
+    "exploration": 0.15,
+    "batch_size": 48,
+    "window": 12,
+    "window_overhang": 6,
+    "learning_rate": 3e-3,
     "adam_epsilon": 1e-6,
     "gradient_clip": 200.0,
     "weight_averaging": 0.99,
     "random_episodes": 6,
-    "episodes_per_round": 4,
+    "episodes_per_round": 6,
     "updates_per_round": 300,
     "rounds": 50,
 }
@@ -101,7 +105,6 @@ _TINY: dict[str, Any] = {
     "batch_size": 8,
     "window": 6,
     "window_overhang": 3,
-    "imagined_steps": 0,
     "weight_averaging": 0.5,
     "random_episodes": 1,
     "episodes_per_round": 1,
@@ -126,12 +129,13 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         return Recipe(env, PlaNetSettings(**_TINY), planner, compute)
     planner = CEM(
         horizon=16,
-        population=64,
-        iterations=2,
-        elites=EliteCount(8),
-        noise_colour=2,
+        population=32,
+        iterations=3,
+        elites=EliteCount(4),
+        noise_colour=1.5,
+        model_noise=0,
         initial_std=0.5,
         warm_start=True,
     )
-    env = env.replace(image_size=32, shadows=False)
+    env = env.replace(image_size=16, shadows=False)
     return Recipe(env, PlaNetSettings(**_FAST), planner, compute)

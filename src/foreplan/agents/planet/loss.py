@@ -15,25 +15,27 @@ from foreplan.nn.gaussian import Gaussian
 class Trajectory(NamedTuple):
     belief: Tensor
     latent: Tensor
-    posterior: Gaussian  # for the steps that had an observation
+    posterior: Gaussian
+
+
+def draw_noise(settings: PlaNetSettings, windows: Windows, source: torch.Generator) -> Tensor:
+    """[distance, time, batch, latent]: for the path itself, then for each step of overshooting."""
+    distances = 1 + min(settings.overshooting_distance, len(windows.actions))
+    shape = distances, *windows.valid.shape, settings.latent_size
+    return torch.randn(shape, generator=source, device=source.device)
 
 
 def losses(
-    model: RSSM, settings: PlaNetSettings, windows: Windows, source: torch.Generator, can_end: bool
+    model: RSSM, settings: PlaNetSettings, windows: Windows, noise: Tensor, can_end: bool
 ) -> dict[str, Tensor]:
     """The terms of the loss, and their weighted `total`."""
     dynamics, valid = model.dynamics, windows.valid
     steps, batch = valid.shape
-    # A window of short episodes keeps the same share of observed steps.
-    observed = steps - settings.imagined_steps * steps // settings.window
-
     frames = {key: value.flatten(0, 1) for key, value in windows.observations.items()}
-    targets = model.senses.prepare(frames, source)
-    evidence = model.read({key: value[: observed * batch] for key, value in targets.items()})
+    targets = model.senses.prepare(frames)
     # The action that led to each observation; none is known for the first.
     actions = F.pad(dynamics.action_features(windows.actions), (0, 0, 0, 0, 1, 0))
-    noise = _normal((steps, batch, model.latent_size), source)
-    path = unroll(model, evidence.view(observed, batch, -1), actions, noise)
+    path = unroll(model, model.read(targets).view(steps, batch, -1), actions, noise[0])
     state = features(path.belief, path.latent)
 
     terms = {}
@@ -48,9 +50,9 @@ def losses(
     terms["reward"] = _mean(reward_errors.square() / 2, valid[1:])
     total = total + settings.reward_weight * terms["reward"]
 
-    kl = path.posterior.kl(dynamics.prior(path.belief[:observed]))
-    terms["kl"] = _mean(kl, valid[:observed])
-    total = total + settings.kl_weight * _mean(kl.clamp(min=settings.free_nats), valid[:observed])
+    kl = path.posterior.kl(dynamics.prior(path.belief))
+    terms["kl"] = _mean(kl, valid)
+    total = total + settings.kl_weight * _mean(kl.clamp(min=settings.free_nats), valid)
 
     if can_end:
         logits, ended = dynamics.continuation_head(state[1:])[..., 0], windows.terminated.float()
@@ -58,48 +60,39 @@ def losses(
         terms["continuation"] = _mean(surprise, valid[1:])
         total = total + settings.continuation_weight * terms["continuation"]
 
-    if min(settings.overshooting_distance, observed - 1) >= 2:
-        terms["overshooting"] = _overshooting(model, settings, path, actions, valid, source)
+    if len(noise) > 2:
+        terms["overshooting"] = _overshooting(
+            model, settings.free_nats, path, actions, valid, noise
+        )
         total = total + settings.overshooting_weight * terms["overshooting"]
     return {**terms, "total": total}
 
 
 def unroll(model: RSSM, evidence: Tensor, actions: Tensor, noise: Tensor) -> Trajectory:
-    """Follow the posterior while there is evidence, and the prior after that."""
     belief, latent = model.initial(actions.shape[1])
-    states, posteriors, remaining = [], [], list(evidence.unbind())
-    for action, draw in zip(actions, noise, strict=True):
+    steps = []
+    for seen, action, draw in zip(evidence.unbind(), actions.unbind(), noise.unbind(), strict=True):
         belief = model.dynamics.advance(belief, latent, action)
-        if remaining:
-            posteriors.append(model.posterior(belief, remaining.pop(0)))
-            latent = posteriors[-1].sample(draw)
-        else:
-            latent = model.dynamics.prior(belief).sample(draw)
-        states.append((belief, latent))
-    beliefs, latents = map(torch.stack, zip(*states, strict=True))
-    return Trajectory(beliefs, latents, Gaussian(*map(torch.stack, zip(*posteriors, strict=True))))
+        posterior = model.posterior(belief, seen)
+        latent = posterior.sample(draw)
+        steps.append((belief, latent, *posterior))
+    beliefs, latents, means, stds = (torch.stack(part) for part in zip(*steps, strict=True))
+    return Trajectory(beliefs, latents, Gaussian(means, stds))
 
 
 def _overshooting(
-    model: RSSM,
-    settings: PlaNetSettings,
-    path: Trajectory,
-    actions: Tensor,
-    valid: Tensor,
-    source: torch.Generator,
+    model: RSSM, free_nats: float, path: Trajectory, actions: Tensor, valid: Tensor, noise: Tensor
 ) -> Tensor:
     """KL(posterior at t ‖ the prior rolled on from t − d), averaged over d from 2 up."""
     mean, std = path.posterior.detach()
-    observed = len(mean)
-    belief, latent, penalties = path.belief[:observed], path.latent[:observed], []
-    for distance in range(1, min(settings.overshooting_distance, observed - 1) + 1):
-        reached = slice(distance, observed)
-        belief = model.dynamics.advance(belief[:-1], latent[:-1], actions[reached])
+    belief, latent, penalties = path.belief, path.latent, []
+    for distance in range(1, len(noise)):
+        belief = model.dynamics.advance(belief[:-1], latent[:-1], actions[distance:])
         prior = model.dynamics.prior(belief)
-        latent = prior.sample(_normal(prior.mean.shape, source))
+        latent = prior.sample(noise[distance, distance:])
         if distance >= 2:
-            kl = Gaussian(mean[reached], std[reached]).kl(prior)
-            penalties.append(_mean((kl - settings.free_nats).clamp(min=0), valid[reached]))
+            kl = Gaussian(mean[distance:], std[distance:]).kl(prior)
+            penalties.append(_mean((kl - free_nats).clamp(min=0), valid[distance:]))
     return torch.stack(penalties).mean()
 
 
@@ -108,18 +101,15 @@ class _SquaredErrors(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, predicted: Tensor, target: Tensor) -> Tensor:
-        context.errors = predicted - target
-        norms: Tensor = torch.linalg.vector_norm(context.errors, dim=1)
+        errors = predicted - target
+        context.save_for_backward(errors)
+        norms: Tensor = torch.linalg.vector_norm(errors, dim=1)
         return norms.square()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return context.errors * (2 * gradients[0][:, None]), None
+        return context.saved_tensors[0] * (2 * gradients[0][:, None]), None
 
 
 def _mean(values: Tensor, valid: Tensor) -> Tensor:
     return torch.where(valid, values, 0).sum() / valid.sum().clamp(min=1)
-
-
-def _normal(shape: tuple[int, ...], source: torch.Generator) -> Tensor:
-    return torch.randn(shape, generator=source, device=source.device)

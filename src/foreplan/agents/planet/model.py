@@ -111,7 +111,8 @@ class PlaNetWorld:
         else:
             action_features = dynamics.action_features(action)
         belief = dynamics.advance(state[0].float(), state[1], action_features)
-        posterior = model.posterior(belief, model.read(model.senses.prepare(observation, None)))
+        prepared = model.senses.prepare(model.senses.coarsen(observation, None))
+        posterior = model.posterior(belief, model.read(prepared))
         return belief, posterior.sample(noise), *posterior
 
     def resample(self, state: State, noise: Tensor) -> State:

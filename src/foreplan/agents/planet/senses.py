@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation, ObservationSpace
-from foreplan.nn.images import ConvCoder, ImageCoder, PatchCoder
+from foreplan.nn.images import BlobCoder, ConvCoder, ImageCoder, PatchCoder, PatchSizes
 from foreplan.nn.layers import mlp
 from foreplan.nn.scaling import Standardiser
 
@@ -25,9 +25,8 @@ class VectorSense(nn.Module):
     def flatten(self, vectors: Tensor) -> Tensor:
         return vectors
 
-    def prepare(self, vectors: Tensor, source: torch.Generator | None) -> Tensor:
-        scaled: Tensor = self.scale(vectors)
-        return scaled
+    def coarsen(self, vectors: Tensor, source: torch.Generator | None) -> Tensor:
+        return vectors
 
     def show(self, predicted: Tensor) -> Tensor:
         return self.scale.invert(predicted)
@@ -44,19 +43,17 @@ class ImageSense(nn.Module):
     def flatten(self, images: Tensor) -> Tensor:
         return self.coder.arrange(images)
 
-    def prepare(self, images: Tensor, source: torch.Generator | None) -> Tensor:
+    def coarsen(self, images: Tensor, source: torch.Generator | None) -> Tensor:
         """With fewer than 8 bits, a pixel lands anywhere in its bin, or mid-bin with no source."""
-        pixels = self.flatten(images)
-        if self._bin > 1:
-            # Random bytes, eight to a draw, fill the low bits: far cheaper than random floats.
-            low_bits: Tensor | int = self._bin // 2
-            if source is not None:
-                words = pixels.new_empty(-(-pixels.numel() // 8), dtype=torch.int64)
-                noise = words.random_(generator=source).view(torch.uint8)[: pixels.numel()]
-                low_bits = noise.view_as(pixels) & (self._bin - 1)
-            pixels = pixels & (256 - self._bin) | low_bits
-        scaled: Tensor = self.scale(pixels)
-        return scaled
+        if self._bin == 1:
+            return images
+        low_bits: Tensor | int = self._bin // 2
+        if source is not None:
+            # Random bytes, eight to a draw, are far cheaper than random floats.
+            words = images.new_empty(-(-images.numel() // 8), dtype=torch.int64)
+            noise = words.random_(generator=source).view(torch.uint8)[: images.numel()]
+            low_bits = noise.view_as(images) & (self._bin - 1)
+        return images & (256 - self._bin) | low_bits
 
     def encode(self, pixels: Tensor) -> Tensor:
         return self.coder.encode(pixels)
@@ -79,16 +76,16 @@ def _image_coder(settings: PlaNetSettings, side: int, channels: int, features: i
             f"env.image_size ({side}) must be a multiple of agent.patch_size "
             f"({settings.patch_size})"
         )
-    return PatchCoder(
-        side,
-        channels,
-        features,
-        patch=settings.patch_size,
-        patch_features=settings.patch_features,
-        width=settings.patch_width,
-        activation=activation,
-        layer_norm=settings.layer_norm,
+    patches = PatchSizes(
+        settings.patch_size,
+        settings.patch_features,
+        settings.patch_width,
+        activation,
+        settings.layer_norm,
     )
+    if settings.image_coder == "blobs":
+        return BlobCoder(side, channels, features, patches, settings.blobs)
+    return PatchCoder(side, channels, features, patches)
 
 
 class Senses(nn.Module):
@@ -105,8 +102,11 @@ class Senses(nn.Module):
             self.add_module(key, sense)
         self.embedding_size = sum(sense.embedding_size for sense in self.by_key.values())
 
-    def prepare(self, observation: Observation, source: torch.Generator | None) -> Observation:
-        return {key: sense.prepare(observation[key], source) for key, sense in self.by_key.items()}
+    def coarsen(self, observation: Observation, source: torch.Generator | None) -> Observation:
+        return {key: sense.coarsen(observation[key], source) for key, sense in self.by_key.items()}
+
+    def prepare(self, observation: Observation) -> Observation:
+        return {key: s.scale(s.flatten(observation[key])) for key, s in self.by_key.items()}
 
     def encode(self, prepared: Observation) -> Tensor:
         return torch.cat([sense.encode(prepared[key]) for key, sense in self.by_key.items()], -1)

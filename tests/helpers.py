@@ -1,0 +1,48 @@
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from foreplan.cli.app import main
+from foreplan.envs.make import EnvSettings
+from foreplan.runtime.run_settings import resolve_settings
+from foreplan.runtime.start import train_run as start
+from foreplan.runtime.training import Budget
+
+COMMAND = [sys.executable, "-m", "foreplan"]
+
+
+def train_run(env, out, overrides=(), *, agent="planet", preset="tiny", seed=0, **options):
+    """`fp.train` without the report, which takes longer than a tiny run."""
+    env = EnvSettings(id=env if "-v" in env else f"toy_envs:{env}-v0")
+    settings = resolve_settings(agent, env, preset, seed, dict(overrides))
+    watch = options.pop("watch", lambda status: None)
+    return start(settings, out, Budget(**options), watch)
+
+
+def same_weights(first, second):
+    a, b = first.agent.network.state_dict(), second.agent.network.state_dict()
+    return all(torch.equal(a[name], b[name]) for name in a)
+
+
+def cli(capsys, *arguments):
+    """The exit status, standard output and standard error of a command, run in this process."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stop:
+        patch.setattr(sys, "argv", ["foreplan", *map(str, arguments)])
+        main()
+    return stop.value.code, *capsys.readouterr()
+
+
+def start_command(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value

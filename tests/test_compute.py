@@ -1,0 +1,100 @@
+"""The fast copies of a module compute what the module does."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import train_run
+
+import foreplan as fp
+from foreplan.compute.compilation import has_compiler
+from foreplan.compute.hardware import Compute, ComputeSettings
+from foreplan.compute.linear import PackedLinear, speed_up_linears
+from foreplan.core.streams import generator, seeded_initialisation
+from foreplan.nn.images import ConvCoder, PatchCoder, PatchSizes
+from foreplan.nn.layers import GRUCell, mlp
+
+
+@pytest.fixture
+def module():
+    with seeded_initialisation(0):
+        return mlp(37, [201, 199], 3, "relu", layer_norm=True).requires_grad_(False)
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=generator(*shape))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_packed_layers_match_plain_ones(module):
+    packed = copy.deepcopy(module)
+    speed_up_linears(packed, torch.float32, rows=1000, pack=True)
+    assert sum(isinstance(layer, PackedLinear) for layer in packed) == 2
+    for rows in (1000, 3):
+        assert torch.allclose(packed(normal(rows, 37)), module(normal(rows, 37)), atol=1e-5)
+
+
+def test_bf16_is_close_and_leaves_the_module_alone(module):
+    fast = Compute(ComputeSettings(precision="bf16")).inference(module, rows=100, calls=1)
+    assert 0 < (fast(normal(100, 37)) - module(normal(100, 37))).abs().max() < 0.03
+    assert module[0].weight.dtype == torch.float32
+
+
+def test_a_run_trains_and_plans_in_bf16(tmp_path):
+    reduced = train_run("Mixed", tmp_path / "a", {"compute.precision": "bf16"})
+    full = train_run("Mixed", tmp_path / "b")
+    first = [run.folder.read_metrics()[1]["losses"]["total"] for run in (reduced, full)]
+    assert first[0] != first[1]
+    assert first[0] == pytest.approx(first[1], rel=0.05)
+
+
+@pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
+def test_a_compiled_planner_follows_its_seed(line_run):
+    def action(policy, seed):
+        policy.reset(seed=seed)
+        return policy.act([1.0])
+
+    compiled = fp.load(line_run.path, {"compute.compile": "on"}).policy()
+    assert action(compiled, 1) == action(compiled, 1) != action(compiled, 2)
+    assert action(compiled, 1) == pytest.approx(action(line_run.policy(), 1), abs=1e-4)
+
+
+def test_without_a_compiler_large_planners_run_eagerly(module, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    fast = Compute(ComputeSettings(precision="bf16")).inference(module, rows=10**4, calls=10**4)
+    assert fast(normal(2, 37)).shape == (2, 3)
+    with pytest.raises(fp.ForeplanError, match=r"needs a C\+\+ compiler"):
+        Compute(ComputeSettings(compile="on"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_run_moves_between_cuda_and_the_cpu(tmp_path):
+    train_run("Mixed", tmp_path, {"compute.device": "cuda"})
+    for device in ("cuda", "cpu"):
+        assert np.isfinite(fp.evaluate(fp.load(tmp_path, {"compute.device": device}), 2).mean)
+
+
+def test_the_gru_is_pytorchs():
+    ours, theirs = GRUCell(5, 7), torch.nn.GRUCell(5, 7)
+    theirs.weight_ih, theirs.bias_ih = ours.from_input.parameters()
+    theirs.weight_hh, theirs.bias_hh = ours.from_state.parameters()
+    arguments = normal(4, 5), normal(4, 7)
+    assert torch.allclose(ours(*arguments), theirs(*arguments), atol=1e-6)
+
+
+@pytest.mark.parametrize("frames", [2, 150])
+def test_the_conv_coder_is_its_plain_convolutions(frames):
+    coder = ConvCoder(3, 9, depths=(4, 5, 6, 7), activation="relu")
+    images, features = normal(frames, 64, 64, 3), normal(frames, 9)
+    encoded, decoded = images.movedim(-1, 1), coder.widen(features)[..., None, None]
+    for depth, (conv, deconv) in enumerate(zip(coder.convs, coder.deconvs, strict=True)):
+        encoded, decoded = conv(encoded).relu(), deconv(decoded.relu() if depth else decoded)
+    assert torch.allclose(coder.encode(coder.arrange(images)), encoded.flatten(1), atol=1e-5)
+    assert torch.allclose(coder.restore(coder.decode(features)), decoded.movedim(1, -1), atol=1e-5)
+
+
+def test_patches_go_back_where_they_came_from():
+    coder, images = PatchCoder(8, 3, 6, PatchSizes(4, 3, 5, "relu", False)), normal(2, 8, 8, 3)
+    assert torch.equal(coder.arrange(images)[:, :48], images[:, :4, :4].flatten(1))
+    assert torch.equal(coder.restore(coder.arrange(images)), images)

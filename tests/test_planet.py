@@ -1,0 +1,198 @@
+"""What is particular to PlaNet."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from helpers import train_run
+
+import foreplan as fp
+from foreplan.agents.planet.agent import PlaNet
+from foreplan.agents.planet.config import PlaNetSettings, recipe
+from foreplan.agents.planet.loss import draw_noise, losses
+from foreplan.compute.hardware import Compute, ComputeSettings
+from foreplan.core.actions import describe_actions
+from foreplan.core.episode import Episode
+from foreplan.core.observations import describe_observations
+from foreplan.core.streams import generator
+from foreplan.data.store import EpisodeStore
+from foreplan.envs.make import EnvSettings
+from foreplan.nn.gaussian import Gaussian
+
+REFERENCE = Path(__file__).parents[2] / "shared/reference/mbrl-planet"
+FRAMES = Box(0, 255, (64, 64, 3), np.uint8)
+SMALL = PlaNetSettings(belief_size=8, latent_size=3, hidden_size=8, head_layers=(8,))
+
+
+def build(settings, observations=None, actions=1):
+    return PlaNet(
+        settings,
+        describe_observations(observations or Box(-1, 1, (2,)), 64),
+        describe_actions(Box(-1, 1, (actions,))),
+        Compute(ComputeSettings(precision="fp32")),
+        seed=0,
+    )
+
+
+def store_of(*lengths):
+    source, store = generator(0), EpisodeStore()
+    for n in lengths:
+        vectors, actions, rewards = (
+            torch.randn(shape, generator=source) for shape in ((n + 1, 2), (n, 1), (n,))
+        )
+        store.extend([Episode({"vector": vectors}, actions, rewards, True, n, 0)])
+    return store
+
+
+def loss_terms(settings, windows, model=None):
+    noise = draw_noise(settings, windows, generator(1))
+    return losses(model or build(settings).network, settings, windows, noise, can_end=True)
+
+
+def test_padding_does_not_change_the_loss():
+    settings = SMALL.replace(overshooting_distance=4, free_nats=0)
+    windows = store_of(3, 7, 60).sample(32, 49, generator(0), overhang=20)
+    padding = ~windows.valid
+    assert padding.any()
+    spoiled = windows._replace(
+        observations={"vector": windows.observations["vector"].masked_fill(padding[..., None], 9)},
+        actions=windows.actions.masked_fill(padding[1:, :, None], -9),
+        rewards=windows.rewards.masked_fill(padding[1:], 9),
+        terminated=windows.terminated | padding[1:],
+    )
+    terms = loss_terms(settings, windows)
+    assert terms.keys() == {"vector", "reward", "kl", "continuation", "overshooting", "total"}
+    assert terms == loss_terms(settings, spoiled)
+
+
+def test_below_the_free_nats_the_prior_gets_no_gradient():
+    windows = store_of(20).sample(4, 9, generator(0))
+    for free_nats, learns in ((0, True), (1000, False)):
+        model = build(SMALL).network
+        loss_terms(SMALL.replace(free_nats=free_nats), windows, model)["total"].backward()
+        assert bool(model.dynamics.prior_head[0].weight.grad.any()) is learns
+
+
+def test_overshooting_is_off_by_default_and_is_the_multi_step_kl():
+    for preset in ("fast", "paper", "tiny"):
+        assert recipe(preset, EnvSettings(id="any")).agent.overshooting_distance == 0
+    settings = SMALL.replace(overshooting_distance=2, free_nats=0)
+    agent, windows = build(settings), store_of(2).sample(1, 2, generator(0))
+    noise, world = draw_noise(settings, windows, generator(1)), agent.world
+    states = [world.initial(1)]
+    for time, action in enumerate([None, *windows.actions]):
+        observation = {"vector": windows.observations["vector"][time]}
+        states.append(world.observe(states[-1], action, observation, noise[0, time]))
+    ahead = world.imagine(states[1], windows.actions[0], noise[1, 1]).state
+    prior = agent.network.dynamics.prior(
+        world.imagine(ahead, windows.actions[1], noise[2, 2])[0][0]
+    )
+    normal = torch.distributions.Normal
+    expected = torch.distributions.kl_divergence(normal(*states[3][2:]), normal(*prior)).sum()
+    assert torch.allclose(loss_terms(settings, windows, agent.network)["overshooting"], expected)
+
+
+def test_planning_never_runs_the_decoder(line_run):
+    run = fp.load(line_run.path)
+    usual = run.policy().act([1.0])
+    run.agent.network.senses.by_key["vector"].decode = None
+    assert run.policy().act([1.0]) == usual
+
+
+def test_planning_starts_from_one_sample_or_one_per_candidate(line_run):
+    def distinct_starts(start):
+        run, latents = fp.load(line_run.path), []
+        run.agent.network.dynamics.register_forward_pre_hook(lambda _, x: latents.append(x[1]))
+        run.policy(run.planner.replace(start=start)).act([1.0])
+        return len(latents[0].unique(dim=0))
+
+    assert distinct_starts("shared") == 1
+    assert distinct_starts("per_candidate") == line_run.planner.population
+
+
+def test_the_paper_preset_has_the_published_sizes_and_takes_a_step():
+    published = recipe("paper", EnvSettings(id="dm_control/cheetah-run-v0"))
+    assert (published.env.action_repeat, published.env.shadows) == (4, True)
+    agent = build(published.agent.replace(batch_size=2, window=3), FRAMES, actions=6)
+    shapes = [tuple(p.shape) for p in agent.network.dynamics.reward_head.parameters()][::2]
+    assert shapes == [(200, 230), (200, 200), (1, 200)]
+    store, learner = store_of(4), agent.learner()
+    frames = {"image": torch.full((5, 64, 64, 3), 200, dtype=torch.uint8)}
+    store.episodes[0] = replace(store.episodes[0], observations=frames, actions=torch.zeros(4, 6))
+    history = [learner.update(store, generator(step))["image"] for step in range(4)]
+    assert history[-1] < history[0]
+
+
+def test_five_bit_pixels_land_evenly_within_their_bin():
+    senses = build(PlaNetSettings(), FRAMES).network.senses
+    frames = {"image": torch.full((4, 64, 64, 3), 77, dtype=torch.uint8)}
+    counts = senses.coarsen(frames, generator(0))["image"].flatten().bincount()
+    assert counts[72:] / frames["image"].numel() == pytest.approx([1 / 8] * 8, abs=0.01)
+    assert (senses.coarsen(frames, None)["image"] == 76).all()
+
+
+def test_wildly_scaled_and_constant_channels_are_standardised(tmp_path):
+    scale = train_run("Mixed", tmp_path).agent.network.senses.by_key["vector"].scale
+    assert scale.std[0] > 1e6
+    assert (scale.mean[1], scale.std[1]) == (7, 1)
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="mbrl-lib's reference outputs are not here")
+def test_the_model_computes_what_mbrl_lib_does():
+    theirs = torch.load(REFERENCE / "model.pth", weights_only=True)
+    expected = {k: torch.from_numpy(v) for k, v in np.load(REFERENCE / "expected.npz").items()}
+    settings = PlaNetSettings(
+        belief_size=40,
+        latent_size=10,
+        hidden_size=48,
+        head_layers=(48, 48),
+        conv_depths=(8, 12, 16, 24),
+    )
+    model = build(settings, FRAMES).network.requires_grad_(False)
+    dynamics, coder = model.dynamics, model.senses.by_key["image"].coder
+    dynamics.embed[0], dynamics.cell.from_input = torch.nn.Linear(11, 40), torch.nn.Linear(40, 120)
+    layers = {
+        "belief_model.embedding_layer.0": dynamics.embed[0],
+        "posterior_transition_model.2": model.posterior_head[-1],
+        **{f"encoder.convs.{i}.0": coder.convs[i] for i in range(4)},
+        **{f"prior_transition_model.{i}": dynamics.prior_head[i] for i in (0, 2)},
+        **{f"reward_model.{i}": dynamics.reward_head[i] for i in (0, 2, 4)},
+    }
+    for name, layer in layers.items():
+        layer.load_state_dict({part: theirs[f"{name}.{part}"] for part in ("weight", "bias")})
+    for name, layer in (("ih", dynamics.cell.from_input), ("hh", dynamics.cell.from_state)):
+        layer.load_state_dict(
+            {p: theirs[f"belief_model.rnn.{p}_{name}"] for p in ("weight", "bias")}
+        )
+    model.expectation.weight[:], model.evidence.weight[:] = theirs[
+        "posterior_transition_model.0.weight"
+    ].split([40, 96], 1)
+    model.evidence.bias[:] = theirs["posterior_transition_model.0.bias"]
+
+    belief, latent = model.initial(1)
+    for time, image in enumerate(expected["image"].view(5, 1, 3, 64, 64)):
+        belief = dynamics.advance(belief, latent, expected["previous_action"][time].view(1, 1))
+        posterior = model.posterior(
+            belief, model.read({"image": coder.arrange(image.movedim(1, -1))})
+        )
+        latent, prior = posterior.mean, dynamics.prior(belief)
+        ours = {
+            "belief": belief,
+            "reward": dynamics.reward_head(torch.cat([belief, latent], 1)),
+            **{f"prior_{part}": value for part, value in prior._asdict().items()},
+            **{f"posterior_{part}": value for part, value in posterior._asdict().items()},
+        }
+        for name, value in ours.items():
+            assert torch.allclose(value.flatten(), expected[name][time].flatten(), atol=1e-4), name
+
+
+def test_the_kl_is_pytorchs():
+    first, second = (
+        Gaussian.from_raw(torch.randn(5, 8, generator=generator(s)), 0.1) for s in (0, 1)
+    )
+    normal = torch.distributions.Normal
+    expected = torch.distributions.kl_divergence(normal(*first), normal(*second)).sum(-1)
+    assert torch.allclose(first.kl(second), expected, atol=1e-5)

@@ -1,0 +1,141 @@
+"""Small real environments. Other processes reach them as `toy_envs:Name-v0`."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete
+
+
+class Line(gym.Env):
+    """x′ = x + a. The reward is highest at x = 0."""
+
+    def __init__(self, low=-1.0, high=1.0, start=None):
+        self.action_space = Box(low, high, (1,))
+        self.observation_space = Box(-np.inf, np.inf, (1,), np.float64)
+        self.start = start
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode_seed, self.time = seed, 0
+        self.x = np.array([self.np_random.uniform(-4, 4) if self.start is None else self.start])
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.time += 1
+        self.x += action  # in place, as many environments do
+        return self.observe(), -abs(self.x[0]), False, False, {}
+
+    def observe(self):
+        return self.x
+
+
+class PaysTheAction(Line):
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, float(action[0]), False, False, {}
+
+
+class ScrambledInfo(Line):
+    def step(self, action):
+        noise = np.random.default_rng().random()
+        return *super().step(action)[:4], {"simulator_steps": noise, "reward": noise}
+
+
+class Counter(Line):
+    """Counts its steps, pays 1 for each, and ends after `length` of them."""
+
+    def __init__(self, length=None):
+        super().__init__()
+        self.length = length
+
+    def observe(self):
+        return np.array([float(self.time)])
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, 1.0, self.time == (self.length or 2 + self.episode_seed % 5), False, {}
+
+
+class Faulty(Line):
+    """Fails at step 3 of one episode, in the way and for the seed that TOY_FAULT names."""
+
+    def step(self, action):
+        step = list(super().step(action))
+        fault, _, seed = os.environ.get("TOY_FAULT", "").partition(":")
+        if self.time == 3 and seed == str(self.episode_seed):
+            if fault == "raise":
+                raise RuntimeError("the motor burned out")
+            if fault == "die":
+                os._exit(1)
+            step[fault == "reward"] = np.nan if fault == "reward" else np.array([np.nan])
+        return tuple(step)
+
+
+class Gated(Line):
+    """While the file that TOY_GATE names exists, stops in the episode whose seed it holds."""
+
+    def reset(self, *, seed=None, options=None):
+        gate = Path(os.environ.get("TOY_GATE", "none"))
+        if gate.exists() and gate.read_text() == str(seed):
+            gate.with_suffix(".pid").write_text(str(os.getpid()))
+            while gate.exists():
+                time.sleep(0.05)
+        return super().reset(seed=seed)
+
+
+class Cliff(gym.Env):
+    """Pays 1 a step, until the wind or the agent pushes it off either end. Actions start at −1."""
+
+    action_space = Discrete(3, start=-1)
+    observation_space = Box(-5, 5, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = 0
+        return np.array([self.x], np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.x += action + self.np_random.choice([-0.6, 0.6])
+        return np.array([self.x], np.float32), 1.0, abs(self.x) > 2, False, {}
+
+
+class Mixed(Line):
+    """A nested Dict of an odd-sized image, numbers of very different scales, and a choice."""
+
+    def __init__(self, flicker=False):
+        super().__init__(low=2.0, high=3.0)
+        self.flicker = flicker
+        self.observation_space = Dict(
+            camera=Box(0, 255, (10, 14, 3), np.uint8),
+            sensors=Dict(far=Box(-np.inf, np.inf, (2,), np.float64), gear=Discrete(2, start=1)),
+        )
+
+    def observe(self):
+        camera = np.zeros((10, 14, 3), np.uint8)
+        camera[:, self.time % 14] = 255
+        if self.flicker:
+            camera[tuple(np.random.default_rng().integers((10, 14, 3)))] ^= 255
+        return {"camera": camera, "sensors": {"far": np.array([1e6 * self.x[0], 7]), "gear": 2}}
+
+
+for name, kind, limit, options in [
+    ("Line", Line, 12, {}),
+    ("FromZero", Line, 3, {"start": 0.0, "high": 3.0}),
+    ("PaysTheAction", PaysTheAction, 12, {}),
+    ("ScrambledInfo", ScrambledInfo, 12, {}),
+    ("CountToThree", Counter, None, {"length": 3}),
+    ("CountToOne", Counter, None, {"length": 1}),
+    ("CountUnevenly", Counter, None, {}),
+    ("CountOn", Counter, 1000, {"length": -1}),
+    ("Faulty", Faulty, 12, {}),
+    ("Gated", Gated, 12, {}),
+    ("Cliff", Cliff, 30, {}),
+    ("Mixed", Mixed, 8, {}),
+    ("Flicker", Mixed, 8, {"flicker": True}),
+]:
+    gym.register(f"{name}-v0", f"toy_envs:{kind.__name__}", max_episode_steps=limit, kwargs=options)
