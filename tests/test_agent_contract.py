@@ -22,6 +22,8 @@ LEARNS = {
     "agent.updates_per_round": 250,
     "agent.learning_rate": 0.01,
     "agent.batch_size": 32,
+    "agent.rounds": 4,
+    "planner.model_noise": 0,
 }
 
 

@@ -62,7 +62,7 @@ def test_a_vector_run_dreams_in_curves(line_run, tmp_path):
 
 
 def test_a_dream_does_not_see_what_it_imagines(line_run):
-    episode = play_briefly(line_run, seed=0, decisions=10)
+    episode = play_briefly(line_run, seed=0)
     usual = dream_along(line_run, episode, context=3, horizon=4).imagined["vector"]
     episode.observations["vector"][3:7] += 5
     changed = dream_along(line_run, episode, context=3, horizon=4).imagined["vector"]
@@ -158,13 +158,14 @@ def test_a_damaged_run_is_named(line_run, tmp_path, name, damage, message):
         fp.load(run)
 
 
-def test_loading_never_imports_a_module_that_the_file_names(line_run, tmp_path, monkeypatch):
+def test_a_run_cannot_bring_its_own_code(line_run, tmp_path, monkeypatch):
     run = shutil.copytree(line_run.path, tmp_path / "run")
     (run / "stowaway.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     settings = run / "settings.json"
     settings.write_text(settings.read_text().replace("toy_envs:", "stowaway:"))
     monkeypatch.syspath_prepend(run)
-    fp.load(run).policy().act([0.0])
+    with pytest.raises(fp.ForeplanError, match="never brings code"):
+        fp.evaluate(run)
     assert not (tmp_path / "ran").exists()
 
 

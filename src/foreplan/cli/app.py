@@ -1,6 +1,7 @@
 """The `foreplan` command. Each command imports its job only when it runs."""
 
 import sys
+from pathlib import Path
 
 import typer
 
@@ -25,6 +26,7 @@ app.command()(run_commands.report)
 
 
 def main() -> None:
+    sys.path.append(str(Path.cwd()))  # so that `module:Id` finds a module in this folder
     try:
         app(prog_name="foreplan")
     except ForeplanError as error:

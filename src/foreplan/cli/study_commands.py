@@ -29,7 +29,7 @@ def demo(
 ) -> None:
     """Train PlaNet on Pendulum, study count against ratio, and report."""
     with progress(resumable=True) as show:
-        done = fp.demo(out, workers=_workers(workers), watch=lambda *stage: show(*stage, ""))
+        done = fp.demo(out, workers=_workers(workers), watch=lambda name, x: show(name, x, ""))
     if as_json:
         print_json({**done.study.as_json(), "evaluation": asdict(done.evaluation)})
         return

@@ -63,7 +63,7 @@ class Compute:
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return _packing_pays(device) and torch.cpu._is_avx512_bf16_supported()
+    return _packing_pays(device) and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _packing_pays(device: torch.device) -> bool:

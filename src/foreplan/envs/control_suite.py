@@ -23,6 +23,8 @@ def register() -> None:
         raise EnvError(
             "the control suite needs the dmc extra: run `pip install '.[dmc]'` in foreplan's folder"
         )
+    # On frames this small, the software renderer's threads cost more than they save.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         backends = [name.lower() for name in ("EGL", "OSMesa") if ctypes.util.find_library(name)]
         os.environ["MUJOCO_GL"] = backends[0] if backends else "disable"

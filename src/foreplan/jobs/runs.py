@@ -9,7 +9,7 @@ from foreplan.core.files import require_ours, write_atomic
 from foreplan.core.protocols import Decodes
 from foreplan.envs.make import EnvSettings
 from foreplan.report.figures import encode, house_style
-from foreplan.report.run_plots import MOST_DECISIONS_SHOWN, dream_curves
+from foreplan.report.run_plots import dream_curves
 from foreplan.report.run_report import write_run_report
 from foreplan.report.video import dream_video
 from foreplan.runtime.run import Run, as_run
@@ -52,7 +52,7 @@ def report_run(run: Run) -> Path:
     metrics, dreamt = run.folder.read_metrics(), None
     if metrics and isinstance(run.agent.world, Decodes):
         episode = run.folder.read_last_episode(metrics[-1]["episodes"])
-        dreamt = dream_along(run, episode or play_briefly(run, 0, MOST_DECISIONS_SHOWN))
+        dreamt = dream_along(run, episode or play_briefly(run, 0))
     return write_run_report(run, dreamt)
 
 
@@ -75,7 +75,7 @@ def dream(
         raise SettingsError(f"this run's dream is a {suffix} file; give the output that ending")
     if min(context, horizon) < 1:
         raise SettingsError("a dream's context and horizon must be at least 1")
-    dreamt = dream_along(run, play_briefly(run, seed, MOST_DECISIONS_SHOWN), context, horizon)
+    dreamt = dream_along(run, play_briefly(run, seed), context, horizon)
     with house_style():
         content = dream_video(dreamt) if suffix == ".gif" else encode(dream_curves(dreamt), "png")
     write_atomic(path, content)

@@ -72,7 +72,7 @@ class Controller:
         self._executed: Tensor | None = None
         self._notes: dict[str, Tensor] = {}
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, observation: Any) -> Any:
         batch = {key: x[None].to(self._device) for key, x in self._encode(observation).items()}
         draws = Draws([self._seed], self._decisions, self._device)
@@ -110,11 +110,12 @@ class MPC(Controller):
 
 def _as_vector(observation: Any) -> Observation:
     """Any numbers as one flat state. A Dict's values are joined in the order of its sorted keys."""
+    shapes: dict[tuple[str, ...], tuple[int, ...]]
     try:
         if isinstance(observation, Mapping):
             shapes = {(key,): np.shape(observation[key]) for key in sorted(observation)}
         else:
-            shapes = {(): np.shape(observation)}  # type: ignore[dict-item]
+            shapes = {(): np.shape(observation)}
     except ValueError:
         raise EnvError(
             "the observation is not an array of numbers; "

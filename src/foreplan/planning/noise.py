@@ -27,7 +27,7 @@ def _colour_filter(horizon: int, exponent: float, device: torch.device) -> Tenso
         amplitude[-1] /= _ROOT_TWO
     spectra = torch.fft.rfft(torch.eye(horizon, dtype=torch.float64)) * amplitude
     matrix: Tensor = torch.fft.irfft(spectra, horizon)
-    return (matrix / matrix.norm(dim=0)).to(device, torch.float32)
+    return (matrix / matrix.square().sum(0).sqrt()).to(device, torch.float32)
 
 
 def to_uniform(normal: Tensor) -> Tensor:

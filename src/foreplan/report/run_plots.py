@@ -11,7 +11,6 @@ from foreplan.report.figures import COLOURS, new_figure
 from foreplan.study.dreaming import Dream
 
 _MOST_CHANNELS = 8
-MOST_DECISIONS_SHOWN = 250
 
 Metrics = Sequence[Mapping[str, Any]]
 
@@ -50,7 +49,7 @@ def loss_curves(metrics: Metrics) -> Figure:
 
 def dream_curves(dream: Dream) -> Figure:
     """The reward, and the first channels of a vector observation."""
-    end = min(len(dream.blind), MOST_DECISIONS_SHOWN + 1)
+    end = len(dream.blind)
     curves = {"reward": (range(1, end), dream.real.rewards, dream.imagined_rewards)}
     if "vector" in dream.imagined:
         real, imagined = dream.real.observations["vector"], dream.imagined["vector"]
@@ -60,10 +59,10 @@ def dream_curves(dream: Dream) -> Figure:
     panels = figure.subplots(len(curves), sharex=True, squeeze=False)[:, 0]
     for axes, (name, (times, happened, dreamt)) in zip(panels, curves.items(), strict=True):
         axes.plot(times, happened[: len(times)], color="#333333", label="happened")
-        axes.plot(times, dreamt[: len(times)], color=COLOURS[1], label="model")
+        axes.plot(times, dreamt, color=COLOURS[1], label="model")
         axes.fill_between(
             range(end),
-            dream.blind[:end].float(),
+            dream.blind.float(),
             step="mid",
             transform=axes.get_xaxis_transform(),
             color=COLOURS[4],

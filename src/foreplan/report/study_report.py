@@ -1,6 +1,9 @@
 """The page of a study or a comparison, with its figures as PDF and its tables as text."""
 
+from collections.abc import Callable
 from pathlib import Path
+
+from matplotlib.figure import Figure
 
 from foreplan.core.files import write_atomic
 from foreplan.report import study_plots
@@ -18,7 +21,7 @@ def write_study_report(
 ) -> Path:
     bars = f"Bars are {1 - analysis.alpha:.0%} intervals."
     traces = study.traces if study else {}
-    plots = {
+    plots: dict[str, tuple[object, Callable[[], Figure], str]] = {
         "population": (
             analysis.sweeps,
             lambda: study_plots.by_population(analysis),

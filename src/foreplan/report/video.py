@@ -5,7 +5,6 @@ import io
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from foreplan.report.run_plots import MOST_DECISIONS_SHOWN
 from foreplan.study.dreaming import Dream
 
 _SIDE, _GAP, _CAPTION = 192, 6, 22
@@ -16,7 +15,7 @@ def dream_video(dream: Dream) -> bytes:
     """What happened on the left, and the model on the right."""
     font, frames = ImageFont.load_default(13), []
     shown = dream.real.observations["image"], dream.imagined["image"], dream.blind
-    for real, imagined, blind in zip(*(x[: MOST_DECISIONS_SHOWN + 1] for x in shown), strict=True):
+    for real, imagined, blind in zip(*shown, strict=False):
         frame = Image.new("RGB", (2 * _SIDE + _GAP, _SIDE + _CAPTION), "white")
         pen = ImageDraw.Draw(frame)
         model = ("model: imagining", "#d55e00") if blind else ("model: watching", "black")

@@ -1,5 +1,6 @@
 """A trained agent, ready to act."""
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -106,6 +107,7 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
                 f"{key} is fixed by training; a trained run takes only planner.*, compute.* "
                 "and env.max_steps"
             )
+    _refuse_own_code(folder.path, settings.env.id)
     run = Run(folder, settings)
     try:
         run.agent.network.load_state_dict(read_tensors(folder.weights))
@@ -113,6 +115,18 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
         cause = str(error).splitlines()[1].strip()
         raise FolderError(f"{folder.weights} does not fit {folder.settings}: {cause}") from None
     return run
+
+
+def _refuse_own_code(folder: Path, env_id: str) -> None:
+    """`module:Id` imports that module, which must be the user's and not come with the run."""
+    module, names_module, _ = env_id.partition(":")
+    for entry in sys.path if names_module else ():
+        path = Path(entry, *module.split(".")).resolve()
+        if path.is_relative_to(folder.resolve()) and any(path.parent.glob(f"{path.name}*")):
+            raise FolderError(
+                f"{folder} would import {module!r} from inside itself, and a run never brings "
+                "code; if you trust that module, install it or move it out of the run"
+            )
 
 
 def as_run(run: Run | str | Path) -> Run:

@@ -29,8 +29,8 @@ _FIXED_KEYS = {"env.id"}
 class TrainSettings(Settings):
     """None of these changes what is learned."""
 
-    evaluate_every: NonNegativeInt = 10  # rounds; 0: never
-    evaluation_episodes: PositiveInt = 4
+    evaluate_every: NonNegativeInt = 20  # rounds; 0: never
+    evaluation_episodes: PositiveInt = 5
     checkpoint_seconds: NonNegativeFloat = 10.0
 
 

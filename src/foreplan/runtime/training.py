@@ -194,7 +194,7 @@ class Trainer:
         if budget.minutes:
             shares.append(progress.seconds / (60 * budget.minutes))
         share = min(1, max(shares, default=progress.round / self._learner.rounds))
-        latest = next((row["returns"] for row in reversed(self._metrics) if "returns" in row), [])
+        latest = next((row["returns"] for row in reversed(self._metrics) if "returns" in row), None)
         mean = sum(latest) / len(latest) if latest else None
         return Status(share, progress.seconds, steps, progress.episodes, mean)
 

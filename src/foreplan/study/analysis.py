@@ -235,7 +235,8 @@ def _interactions(sweeps: Sequence[Sweep], contrast: _Contrasts) -> list[Compari
         if ratio.context != count.context or len(shared) < 2:
             continue
         low, high = shared[0], shared[-1]
-        test = contrast.of_differences(*((s.arms[low], s.arms[high]) for s in (ratio, count)))
+        first, second = ((sweep.arms[low], sweep.arms[high]) for sweep in (ratio, count))
+        test = contrast.of_differences(first, second)
         a, b = (f"{low} → {high} under {sweep.label}" for sweep in (ratio, count))
         found.append(test and replace(test, a=a, b=b))
     return found

@@ -67,16 +67,20 @@ class Design(Settings):
     def changes_from(self, old: "Design") -> list[str]:
         scalars = {"episodes", "seed", "alpha", "baseline"}
         changes = differences(old.model_dump(include=scalars), self.model_dump(include=scalars))
-        for kind, before, after in (
-            ("run", *({run.name: run.flat() for run in d.runs} for d in (old, self))),
-            ("arm", *({arm.name: arm.flat() for arm in d.arms} for d in (old, self))),
-            ("hypothesis", *({claim(h): h.flat() for h in d.hypotheses} for d in (old, self))),
-        ):
+        for kind, after in self._named_parts().items():
+            before = old._named_parts()[kind]
             changes += [f"removed {kind} {name}" for name in before if name not in after]
             changes += [f"added {kind} {name}" for name in after if name not in before]
             for name in (name for name in after if name in before):
                 changes += [f"{kind} {name}: {d}" for d in differences(before[name], after[name])]
         return changes
+
+    def _named_parts(self) -> dict[str, dict[str, dict[str, Any]]]:
+        return {
+            "run": {run.name: run.flat() for run in self.runs},
+            "arm": {arm.name: arm.flat() for arm in self.arms},
+            "hypothesis": {claim(h): h.flat() for h in self.hypotheses},
+        }
 
 
 def claim(hypothesis: Hypothesis) -> str:

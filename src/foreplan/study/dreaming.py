@@ -15,6 +15,7 @@ from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run
 
 CONTEXT, HORIZON = 5, 20
+MOST_DECISIONS = 250
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,11 @@ class Dream:
     blind: Tensor  # [T + 1], true where the model did not see the observation
 
 
-def play_briefly(run: Run, seed: int, decisions: int) -> Episode:
-    """A fresh episode with the run's planner, cut off after so many decisions."""
+def play_briefly(run: Run, seed: int) -> Episode:
+    """A fresh episode with the run's planner, as long as a dream at most."""
     policy, seeds = run.agent.policy(run.planner), [episode_seed(seed, "dream", 0)]
     with closing(run.make_envs()) as envs:
-        rollout = Rollout(envs, policy, seeds, run.compute.device, most_decisions=decisions)
+        rollout = Rollout(envs, policy, seeds, run.compute.device, most_decisions=MOST_DECISIONS)
         while not rollout.done:
             rollout.step()
     return rollout.finished[0]
@@ -45,7 +46,9 @@ def dream_along(
     if not isinstance(world, Decodes):
         raise SettingsError(f"the model of {run.settings.agent_name} has no decoder to dream with")
     noise = Draws([episode.seed], device=device).stream("dream")
-    blind = torch.arange(episode.decisions + 1) % (context + horizon) >= context
+    blind = (
+        torch.arange(min(episode.decisions, MOST_DECISIONS) + 1) % (context + horizon) >= context
+    )
     seeing = dreaming = world.initial(1)
     shown, rewards = [], []
     for time, is_blind in enumerate(blind):

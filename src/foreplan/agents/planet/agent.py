@@ -63,9 +63,7 @@ class PlaNetLearner:
         settings = self._settings = agent.settings
         self._agent = agent
         self._model = copy.deepcopy(agent.network)
-        self._optimiser = Optimiser(
-            self._model, settings.learning_rate, settings.adam_epsilon, settings.gradient_clip
-        )
+        self._optimiser = Optimiser(self._model, settings.adam_epsilon, settings.gradient_clip)
         self._weights = [p.detach() for p in self._model.parameters()]
         self._averages = [p.detach() for p in agent.network.parameters()]
         self._episodes_seen = 0
@@ -73,6 +71,8 @@ class PlaNetLearner:
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
         agent, settings = self._agent, self._settings
+        if most := settings.collection_iterations:
+            planner = planner.replace(iterations=min(planner.iterations, most))
         if round_index == 0:
             collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
         else:
@@ -91,9 +91,12 @@ class PlaNetLearner:
         frames = self._model.senses.coarsen(windows.observations, source)
         windows = windows._replace(observations=frames)
         noise, can_end = draw_noise(settings, windows, source), bool(self._model.has_seen_an_end)
+        annealed = min(self._optimiser.steps / settings.annealing_updates, 1)
+        kl_factor = settings.final_kl_factor**annealed
         with compute.training():
-            terms = losses(self._model, settings, windows, noise, can_end)
-        self._optimiser.step(terms["total"])
+            terms = losses(self._model, settings, windows, noise, can_end, kl_factor)
+        learning_rate = settings.learning_rate * settings.final_learning_rate_factor**annealed
+        self._optimiser.step(terms["total"], learning_rate)
         torch._foreach_lerp_(self._averages, self._weights, 1 - settings.weight_averaging)
         return {name: term.detach() for name, term in terms.items()}
 

@@ -43,6 +43,7 @@ class PlaNetSettings(Settings):
     continuation_weight: NonNegativeFloat = 1.0
     kl_weight: NonNegativeFloat = 1.0
     free_nats: NonNegativeFloat = 3.0
+    kl_burn_in: NonNegativeInt = 0  # a window's first observations, whose KL hardly counts
     overshooting_distance: NonNegativeInt = 0  # below 2: off
     overshooting_weight: NonNegativeFloat = 1.0
 
@@ -54,8 +55,12 @@ class PlaNetSettings(Settings):
     adam_epsilon: PositiveFloat = 1e-4
     gradient_clip: PositiveFloat = 1000.0
     weight_averaging: float = Field(default=0.0, ge=0, lt=1)
+    annealing_updates: PositiveInt = 6000  # over which the next two factors take hold
+    final_kl_factor: PositiveFloat = 1.0
+    final_learning_rate_factor: PositiveFloat = 1.0
     random_episodes: PositiveInt = 5
     episodes_per_round: PositiveInt = 1
+    collection_iterations: PositiveInt | None = None  # the most that the planner gets in training
     updates_per_round: PositiveInt = 100
     rounds: PositiveInt = 996
     exploration: NonNegativeFloat = 0.3
@@ -63,8 +68,8 @@ class PlaNetSettings(Settings):
 
 _FAST: dict[str, Any] = {
     "belief_size": 96,
-    "latent_size": 8,
-    "hidden_size": 64,
+    "latent_size": 6,
+    "hidden_size": 80,
     "head_layers": (64, 64),
     "vector_layers": (64, 64),
     "activation": "silu",
@@ -75,21 +80,25 @@ _FAST: dict[str, Any] = {
     "pixel_bits": 8,
     "standardise": True,
     "observation_loss": "mean",
-    "observation_weight": 120.0,
-    "reward_weight": 400.0,
+    "observation_weight": 80.0,
+    "reward_weight": 150.0,
+    "kl_burn_in": 3,
     "continuation_weight": 20.0,
     "free_nats": 0.0,
     "min_std": 0.01,
-    "exploration": 0.15,
-    "batch_size": 48,
-    "window": 12,
+    "exploration": 0.2,
+    "batch_size": 32,
+    "window": 16,
     "window_overhang": 6,
     "learning_rate": 3e-3,
     "adam_epsilon": 1e-6,
     "gradient_clip": 200.0,
     "weight_averaging": 0.99,
+    "final_kl_factor": 0.08,
+    "final_learning_rate_factor": 0.33,
     "random_episodes": 6,
-    "episodes_per_round": 6,
+    "episodes_per_round": 5,
+    "collection_iterations": 3,
     "updates_per_round": 300,
     "rounds": 50,
 }
@@ -105,6 +114,7 @@ _TINY: dict[str, Any] = {
     "batch_size": 8,
     "window": 6,
     "window_overhang": 3,
+    "kl_burn_in": 0,
     "weight_averaging": 0.5,
     "random_episodes": 1,
     "episodes_per_round": 1,
@@ -127,14 +137,16 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         planner = CEM(horizon=4, population=32, iterations=2, elites=EliteCount(4))
         env = env.replace(image_size=16, shadows=False)
         return Recipe(env, PlaNetSettings(**_TINY), planner, compute)
+    # Near an unstable balance the mean of good plans is no good plan, so the best is executed.
     planner = CEM(
         horizon=16,
-        population=32,
-        iterations=3,
-        elites=EliteCount(4),
-        noise_colour=1.5,
+        population=64,
+        iterations=5,
+        elites=EliteCount(6),
+        execute="best",
+        noise_colour=0.5,
         model_noise=0,
-        initial_std=0.5,
+        initial_std=0.25,
         warm_start=True,
     )
     env = env.replace(image_size=16, shadows=False)

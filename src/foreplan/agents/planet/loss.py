@@ -1,5 +1,6 @@
 """PlaNet's loss on a batch of windows. Everything is [time, batch, ...]."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,8 @@ from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.agents.planet.model import RSSM, features
 from foreplan.data.store import Windows
 from foreplan.nn.gaussian import Gaussian
+
+_BURN_IN_WEIGHT = 0.02  # not zero, so that the shortest episodes still train the prior
 
 
 class Trajectory(NamedTuple):
@@ -26,7 +29,12 @@ def draw_noise(settings: PlaNetSettings, windows: Windows, source: torch.Generat
 
 
 def losses(
-    model: RSSM, settings: PlaNetSettings, windows: Windows, noise: Tensor, can_end: bool
+    model: RSSM,
+    settings: PlaNetSettings,
+    windows: Windows,
+    noise: Tensor,
+    can_end: bool,
+    kl_factor: float = 1,
 ) -> dict[str, Tensor]:
     """The terms of the loss, and their weighted `total`."""
     dynamics, valid = model.dynamics, windows.valid
@@ -40,7 +48,7 @@ def losses(
 
     terms = {}
     for key, sense in model.senses.by_key.items():
-        errors = _SquaredErrors.apply(sense.decode(state.flatten(0, 1)), targets[key])
+        errors = _squared_errors(sense.decode(state.flatten(0, 1)), targets[key])
         size = targets[key].shape[1] if settings.observation_loss == "mean" else 1
         terms[key] = _mean(errors.view(steps, batch), valid) / (2 * size)
     total = settings.observation_weight * sum(terms.values())
@@ -52,7 +60,11 @@ def losses(
 
     kl = path.posterior.kl(dynamics.prior(path.belief))
     terms["kl"] = _mean(kl, valid)
-    total = total + settings.kl_weight * _mean(kl.clamp(min=settings.free_nats), valid)
+    # Early in a window the belief knows no velocity yet, but the recorded action hints at it. A
+    # prior trained there learns to read actions as evidence, and then understates their effect.
+    burning_in = torch.arange(steps, device=kl.device)[:, None] < settings.kl_burn_in
+    penalties = kl.clamp(min=settings.free_nats) * torch.where(burning_in, _BURN_IN_WEIGHT, 1)
+    total = total + settings.kl_weight * kl_factor * _mean(penalties, valid)
 
     if can_end:
         logits, ended = dynamics.continuation_head(state[1:])[..., 0], windows.terminated.float()
@@ -109,6 +121,9 @@ class _SquaredErrors(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         return context.saved_tensors[0] * (2 * gradients[0][:, None]), None
+
+
+_squared_errors: Callable[[Tensor, Tensor], Tensor] = _SquaredErrors.apply
 
 
 def _mean(values: Tensor, valid: Tensor) -> Tensor:
