@@ -17,8 +17,9 @@ check: .venv/.all
 	$(BIN)/lint-imports
 
 # The peers get an environment of their own, which also sees foreplan's source.
-bench: benchmarks/.venv/.peers
+bench: benchmarks/.venv/.peers .venv/.all
 	benchmarks/.venv/bin/python benchmarks/planet.py
+	$(BIN)/python benchmarks/study.py
 
 install: .venv/.all
 

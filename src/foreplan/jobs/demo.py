@@ -10,19 +10,23 @@ from foreplan.jobs.studies import StudyFindings, run_study
 from foreplan.runtime.run import Run
 from foreplan.study.evaluation import Evaluation, evaluate
 
-STEPS = 8000
+STEPS = 5000
 _SPEC_FILE = "study.toml"
 _SPEC = """\
 runs = ["run"]
-episodes = 20
+episodes = 12
 seed = 0
 
+# One iteration from a cold start, so that the elite rule acts only through the elites' mean.
 [planner]
 iterations = 1
+execute = "mean"
+warm_start = false
+initial_std = 1.0
 
 [grid]
-population = [20, 400]
-elites = ["count:4", "ratio:0.2"]
+population = [16, 256]
+elites = ["count:4", "ratio:0.25"]
 """
 
 
@@ -49,7 +53,7 @@ def demo(
         "Pendulum-v1",
         folder / "run",
         steps=STEPS,
-        overrides={"env.action_repeat": 2, "train.evaluate_every": 0},
+        overrides={"env.action_repeat": 2, "planner.iterations": 3},
         watch=lambda status: watch("training", status.share_done),
     )
     evaluation = evaluate(run, watch=lambda share: watch("evaluating", share))
