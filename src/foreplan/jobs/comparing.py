@@ -36,8 +36,6 @@ def compare(
     if margin is not None and baseline is None:
         raise SettingsError("a margin needs a baseline: the arm that the others must match")
     table = read_results(Path(results), columns, decimal)
-    if len(table.returns) < 2:
-        raise DataError(f"{results} has one arm; a comparison needs at least two")
     if baseline is not None and baseline not in table.returns:
         raise unknown("arm", baseline, table.returns)
     hypotheses = [
@@ -47,10 +45,7 @@ def compare(
     ]
     findings = Findings(analyse(table, baseline, hypotheses, alpha), None)
     if not findings.comparisons:
-        raise DataError(
-            f"{results} has no complete pair: the arms share no episode. Number each arm's "
-            "episodes alike, so that episode k had the same seed in all of them"
-        )
+        raise DataError(f"{results} has no pair of episodes that both have a return")
     if out is None:
         return findings
 

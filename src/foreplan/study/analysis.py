@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from foreplan.study.design import claim
 from foreplan.study.results import Results, describe_cell
 from foreplan.study.spec import Hypothesis
 from foreplan.study.statistics import holm, mean_interval, p_floor, sign_flip_p
@@ -200,7 +199,7 @@ def _judge(hypotheses: Sequence[Hypothesis], contrast: _Contrasts) -> list[Compa
     for h, test in zip(hypotheses, _adjusted(tests), strict=True):
         as_claimed = (test.difference > h.boundary) != (h.direction == "lower")
         status: Status = "supported" if as_claimed else "refuted"
-        words = f"{h.name}: {claim(h)}" if h.name else claim(h)
+        words = f"{h.name}: {h.claim}" if h.name else h.claim
         decided = test.p_adjusted <= contrast.alpha
         judged.append(replace(test, status=status if decided else "inconclusive", claim=words))
     return judged

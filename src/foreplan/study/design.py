@@ -79,19 +79,8 @@ class Design(Settings):
         return {
             "run": {run.name: run.flat() for run in self.runs},
             "arm": {arm.name: arm.flat() for arm in self.arms},
-            "hypothesis": {claim(h): h.flat() for h in self.hypotheses},
+            "hypothesis": {h.claim: h.flat() for h in self.hypotheses},
         }
-
-
-def claim(hypothesis: Hypothesis) -> str:
-    """A hypothesis in words."""
-    a, b, margin = hypothesis.a, hypothesis.b, hypothesis.margin
-    if hypothesis.minus is not None:
-        a, b = f"{hypothesis.minus.b} − {hypothesis.minus.a}", f"{b} − {a}"
-    if hypothesis.direction == "not_inferior":
-        return f"[{b}] is less than {margin:g} below [{a}]"
-    by = f" by more than {margin:g}" if margin else ""
-    return f"[{b}] is {hypothesis.direction} than [{a}]{by}"
 
 
 def resolve_design(spec: Spec, root: Path) -> tuple[Design, list[Run]]:

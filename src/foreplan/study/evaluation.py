@@ -13,9 +13,9 @@ from foreplan.core.errors import SettingsError
 from foreplan.planning.planners import Planner
 from foreplan.planning.presets import as_planner
 from foreplan.runtime.run import Run, as_run
+from foreplan.study.spec import MOST_EPISODES
 from foreplan.study.statistics import mean_interval
 
-MOST_EPISODES = 100_000
 _WARM_UP_DECISIONS = 2
 _TIMED_DECISIONS = range(3, 51)
 _TIMING_SECONDS = 1.0

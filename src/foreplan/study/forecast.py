@@ -11,7 +11,7 @@ import numpy as np
 from foreplan.compute.hardware import one_thread
 from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run, batches
-from foreplan.study.design import Arm, Design, claim
+from foreplan.study.design import Arm, Design
 from foreplan.study.playing import pack, unpack
 from foreplan.study.running import pending_jobs
 from foreplan.study.statistics import p_floor
@@ -53,7 +53,7 @@ def forecast(
     return Forecast(
         arms=[{"arm": name, **{k: row.get(k) for k in shown}} for name, row in described.items()],
         shared={k: v for k, v in design.arms[0].described().items() if k not in shown},
-        hypotheses=[claim(hypothesis) for hypothesis in design.hypotheses],
+        hypotheses=[hypothesis.claim for hypothesis in design.hypotheses],
         amendments=design.changes_from(recorded),
         episodes_to_play=sum(len(job.episodes) for job in jobs),
         model_steps=length * sum(len(j.episodes) * j.arm.planner.model_steps for j in jobs),

@@ -1,6 +1,8 @@
 """Per-episode returns by arm, from a study's folder or from anyone's CSV file."""
 
 import math
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +13,6 @@ import numpy as np
 from foreplan.core.errors import DataError
 from foreplan.core.settings import unknown
 from foreplan.data.csv_files import Decimal, Sheet, column_key, read_sheet
-from foreplan.planning.presets import PLANNER_KEYS
 from foreplan.study.spec import MOST_ARMS
 
 Cell = tuple[str, str]
@@ -19,8 +20,7 @@ Cell = tuple[str, str]
 
 _REQUIRED = ("arm", "episode", "return")
 _NUMERIC = ("population", "elites", "elite_ratio", "model_steps")
-_SETTINGS = sorted({*PLANNER_KEYS, *_NUMERIC, "elite_rule", "precision"})
-_COLUMNS = (*_REQUIRED, "run", "seed", *_SETTINGS)
+_COLUMNS = (*_REQUIRED, "run", "seed", *_NUMERIC, "elite_rule")
 
 
 @dataclass
@@ -66,6 +66,16 @@ def read_results(
                 "seeds, tell them apart in a column named run"
             )
 
+    if len(rows) < 2:
+        raise DataError(f"{path.name} has one arm; a comparison needs at least two")
+    arms_with = Counter(cells)
+    for arm, own in rows.items():
+        if all(arms_with[cell] == 1 for cell in own):
+            raise DataError(
+                f"{sheet.where(min(own.values()))}: arm {arm!r} shares no episode with another. "
+                "Remove it if it is a total; otherwise number every arm's episodes alike"
+            )
+
     values = sheet.numbers(names["return"], decimal)
     results = Results(
         returns={
@@ -102,11 +112,12 @@ def _labels(sheet: Sheet, column: str, numeric: bool = False) -> list[str]:
             raise DataError(f"{sheet.where(row)} has no {column}; fill it in or remove the line")
         whole, _, fraction = cell.replace(",", ".").partition(".")
         is_whole = numeric and whole.isdecimal() and not fraction.strip("0") and len(fraction) != 3
-        label = labels[cell] = (whole.lstrip("0") or "0") if is_whole else cell
-        if (other := spellings.setdefault(" ".join(label.casefold().split()), label)) != label:
+        text = unicodedata.normalize("NFC", " ".join(cell.split()))
+        label = labels[cell] = (whole.lstrip("0") or "0") if is_whole else text
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
             raise DataError(
-                f"{sheet.where(row)}: {column} {cell!r} differs from {other!r} only in case or "
-                "spacing; spell them alike if they are one, and apart if they are two"
+                f"{sheet.where(row)}: {column} {cell!r} differs from {other!r} only in case; "
+                "spell them alike if they are one, and apart if they are two"
             )
     return [labels[cell] for cell in cells]
 
@@ -119,10 +130,17 @@ def _settings(
 ) -> dict[str, dict[str, Any]]:
     """What the optional columns say of each arm, where they say one thing."""
     settings: dict[str, dict[str, Any]] = {arm: {} for arm in rows}
-    for name in (name for name in _SETTINGS if name in names):
-        values: list[Any] = [cell.lower() for cell in sheet.texts(names[name])]
+    columns = {name: names[name] for name in (*_NUMERIC, "elite_rule") if name in names}
+    if "population" in columns:
+        # These tell one sweep from another. They come with PyTorch, which is slow to import.
+        from foreplan.planning.presets import PLANNER_KEYS
+
+        others = ({*PLANNER_KEYS, "precision"} & sheet.columns.keys()) - columns.keys()
+        columns |= {name: name for name in sorted(others)}
+    for name, column in columns.items():
+        values: list[Any] = [cell.lower() for cell in sheet.texts(column)]
         if name in _NUMERIC and not any(":" in value for value in values):
-            values = [None if math.isnan(x) else x for x in sheet.numbers(names[name], decimal)]
+            values = [None if math.isnan(x) else x for x in sheet.numbers(column, decimal)]
         for arm, own in rows.items():
             found = [values[row] for row in own.values() if values[row] not in ("", None)]
             if found and name == "model_steps":

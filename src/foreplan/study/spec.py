@@ -11,9 +11,9 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator, m
 
 from foreplan.core.errors import DataError, SettingsError
 from foreplan.core.settings import Settings
-from foreplan.study.evaluation import MOST_EPISODES
 
 MOST_ARMS = 1000
+MOST_EPISODES = 100_000
 MOST_ROWS = 1_000_000
 _LARGEST_SPEC = 1_000_000
 
@@ -47,6 +47,16 @@ class Hypothesis(Pair):
         if self.direction == "not_inferior" and not self.margin:
             raise SettingsError("not_inferior needs a margin: the loss of return that you accept")
         return self
+
+    @property
+    def claim(self) -> str:
+        a, b = self.a, self.b
+        if self.minus is not None:
+            a, b = f"{self.minus.b} − {self.minus.a}", f"{b} − {a}"
+        if self.direction == "not_inferior":
+            return f"[{b}] is less than {self.margin:g} below [{a}]"
+        by = f" by more than {self.margin:g}" if self.margin else ""
+        return f"[{b}] is {self.direction} than [{a}]{by}"
 
     @property
     def boundary(self) -> float:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from foreplan.planning.search import Refit
 from foreplan.study.analysis import Analysis, analyse
-from foreplan.study.design import claim
 from foreplan.study.results import Results
 from foreplan.study.running import REPLAYED_EPISODE, replayed_arm
 from foreplan.study.study_folder import Outcome, Record, StudyFolder
@@ -110,10 +109,10 @@ def _amendment_notes(record: Record) -> list[str]:
             "The number of episodes changed after the first run. If the results so far prompted "
             "that, the p-values are too small."
         )
-    declared = {claim(hypothesis) for hypothesis in first.hypotheses}
+    declared = {hypothesis.claim for hypothesis in first.hypotheses}
     notes += [
-        f"Declared after the first run, and so not a prediction: {claim(hypothesis)}."
+        f"Declared after the first run, and so not a prediction: {hypothesis.claim}."
         for hypothesis in design.hypotheses
-        if claim(hypothesis) not in declared
+        if hypothesis.claim not in declared
     ]
     return notes
