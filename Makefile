@@ -36,6 +36,6 @@ install: .venv/.all
 # mbrl-lib's own pins no longer install, so it comes without them.
 benchmarks/.venv/.peers: pyproject.toml constraints.txt
 	$(PYTHON) -m venv benchmarks/.venv
-	benchmarks/$(PIP) --editable . hydra-core omegaconf termcolor tqdm imageio
+	benchmarks/$(PIP) --editable . hydra-core omegaconf termcolor tqdm imageio torchrl
 	benchmarks/$(PIP) --no-deps mbrl==0.2.0
 	touch $@

@@ -58,7 +58,8 @@ def losses(
     terms["reward"] = _mean(reward_errors.square() / 2, valid[1:])
     total = total + settings.reward_weight * terms["reward"]
 
-    kl = path.posterior.kl(dynamics.prior(path.belief))
+    prior = dynamics.prior(path.belief)
+    kl = path.posterior.kl(prior)
     terms["kl"] = _mean(kl, valid)
     # Early in a window the belief knows no velocity yet, but the recorded action hints at it. A
     # prior trained there learns to read actions as evidence, and then understates their effect.
@@ -67,8 +68,11 @@ def losses(
     total = total + settings.kl_weight * kl_factor * _mean(penalties, valid)
 
     if can_end:
-        logits, ended = dynamics.continuation_head(state[1:])[..., 0], windows.terminated.float()
-        surprise = F.binary_cross_entropy_with_logits(-logits.float(), ended, reduction="none")
+        logits, ended = (
+            dynamics.continuation_logit(path.belief, prior)[1:],
+            windows.terminated.float(),
+        )
+        surprise = F.binary_cross_entropy_with_logits(-logits, ended, reduction="none")
         terms["continuation"] = _mean(surprise, valid[1:])
         total = total + settings.continuation_weight * terms["continuation"]
 

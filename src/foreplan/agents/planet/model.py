@@ -42,14 +42,20 @@ class Dynamics(nn.Module):
     def prior(self, belief: Tensor) -> Gaussian:
         return Gaussian.from_raw(self.prior_head(belief), self._min_std)
 
+    def continuation_logit(self, belief: Tensor, prior: Gaussian) -> Tensor:
+        # From the prior alone. A head that read the posterior would be told of the end by the
+        # observation, and so never learn to foresee it.
+        logits: Tensor = self.continuation_head(features(belief, prior.mean))
+        return logits[..., 0].float()
+
     def forward(
         self, belief: Tensor, latent: Tensor, action: Tensor, noise: Tensor, can_end: bool
     ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         belief = self.advance(belief, latent, self.action_features(action))
-        latent = self.prior(belief).sample(noise)
-        state = features(belief, latent)
-        reward = self.reward_scale.invert(self.reward_head(state).float())[:, 0]
-        continuation = self.continuation_head(state)[:, 0].float().sigmoid() if can_end else None
+        prior = self.prior(belief)
+        latent = prior.sample(noise)
+        reward = self.reward_scale.invert(self.reward_head(features(belief, latent)).float())[:, 0]
+        continuation = self.continuation_logit(belief, prior).sigmoid() if can_end else None
         return belief, latent, reward, continuation
 
 
