@@ -5,26 +5,44 @@ import random
 import shutil
 from importlib.metadata import entry_points
 
+import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import same_weights, start_command, train_run
+from helpers import same_weights, start_command
 
 import foreplan as fp
 from foreplan.core.tensor_files import read_tensors
-from foreplan.planning.presets import ALGORITHMS, revise
+from foreplan.planning.presets import SEARCHES, revise
 
 pytestmark = pytest.mark.parametrize("agent", sorted(entry_points(group="foreplan.agents").names))
 
+SCHEDULE = {"agent.random_episodes": 16, "agent.episodes_per_round": 8, "agent.batch_size": 32}
 LEARNS = {
-    "agent.random_episodes": 16,
-    "agent.episodes_per_round": 8,
-    "agent.updates_per_round": 250,
-    "agent.learning_rate": 0.01,
-    "agent.batch_size": 32,
-    "agent.rounds": 4,
-    "planner.model_noise": 0,
+    "planet": {
+        "agent.updates_per_round": 250,
+        "agent.learning_rate": 0.01,
+        "agent.rounds": 4,
+        "planner.model_noise": 0,
+    },
+    "pets": {"agent.fewest_updates": 200, "agent.learning_rate": 0.01, "agent.rounds": 2},
+    "tdmpc2": {"agent.updates_per_decision": 1.5, "agent.learning_rate": 0.004, "agent.rounds": 4},
 }
+ODD_SIZES = {
+    "planet": {"agent.belief_size": 13, "agent.head_layers": [7, 5], "env.image_size": 48},
+    "pets": {"agent.members": 3, "agent.planning_members": 2, "agent.layers": [7, 5, 9]},
+    "tdmpc2": {"agent.hidden_size": 13, "agent.latent_size": 24, "env.image_size": 27},
+}
+# What an agent refuses, and the nearest task that it takes.
+INSTEAD = {
+    ("pets", "Mixed"): "Blind",
+    ("tdmpc2", "Cliff"): "SmoothCliff",
+    ("tdmpc2", "FrozenLake-v1"): "Blind",
+}
+
+
+def train_run(env, out, overrides=(), *, agent, **options):
+    return helpers.train_run(INSTEAD.get((agent, env), env), out, overrides, agent=agent, **options)
 
 
 class Stop(Exception):
@@ -61,15 +79,16 @@ def without_times(run):
     ("env", "untrained_at_most", "trained"), [("Line", -14, -5), ("Cliff", 12, 27)]
 )
 def test_learns_a_task(agent, tmp_path, env, untrained_at_most, trained):
-    before = train_run(env, tmp_path, LEARNS, agent=agent, steps=0)
+    settings = SCHEDULE | LEARNS[agent]
+    before = train_run(env, tmp_path, settings, agent=agent, steps=0)
     assert fp.evaluate(before).mean < untrained_at_most
-    assert fp.evaluate(train_run(env, tmp_path, LEARNS, agent=agent)).mean > trained
+    assert fp.evaluate(train_run(env, tmp_path, settings, agent=agent)).mean > trained
 
 
 @pytest.mark.parametrize("env", ["Line", "Cliff", "Mixed", "CountToOne", "FrozenLake-v1"])
 def test_acts_with_every_planner(agent, tmp_path, env):
     run = train_run(env, tmp_path, agent=agent)
-    for algorithm in ALGORITHMS:
+    for algorithm in SEARCHES:
         policy = run.policy(revise(run.planner, {"algorithm": algorithm}))
         first = play(policy, run.make_env())
         play(policy, run.make_env(), seed=4)
@@ -135,17 +154,34 @@ def test_info_is_never_read(agent, tmp_path):
 
 
 def test_the_stored_action_is_the_executed_one(agent, tmp_path):
-    run = train_run("PaysTheAction", tmp_path, {"agent.exploration": 2}, agent=agent)
+    run = train_run("PaysTheAction", tmp_path, {"agent.exploration": 20}, agent=agent)
     episode = read_tensors(run.folder.episode(1))
     assert torch.equal(episode["actions"][:, 0].double(), episode["rewards"])
     assert episode["actions"].abs().max() == 1
 
 
 def test_settings_and_weights_alone_act_alike_in_a_new_process(agent, tmp_path):
-    odd = {"agent.belief_size": 13, "agent.head_layers": [7, 5], "env.image_size": 48}
-    run = train_run("Mixed", tmp_path / "run", odd, agent=agent)
+    run = train_run("Mixed", tmp_path / "run", ODD_SIZES[agent], agent=agent)
     (tmp_path / "copy").mkdir()
     for path in (run.folder.settings, run.folder.weights):
         shutil.copy(path, tmp_path / "copy")
     output, _ = start_command("eval", tmp_path / "copy", "--episodes", 2, "--json").communicate()
     assert json.loads(output)["returns"] == fp.evaluate(run, 2).returns
+
+
+def test_a_task_that_it_cannot_take_is_refused_before_anything_is_written(agent, tmp_path):
+    refused = [env for name, env in INSTEAD if name == agent] or ["Blackjack-v0"]
+    for env in refused:
+        with pytest.raises(fp.ForeplanError, match=r"use (pets|planet)|cannot make"):
+            helpers.train_run(env, tmp_path / "run", agent=agent)
+    assert not (tmp_path / "run").exists()
+
+
+def test_dreams_reports_and_studies(agent, tmp_path):
+    run = train_run("Line", tmp_path / "run", agent=agent)
+    assert fp.dream(run).read_bytes().startswith(b"\x89PNG")
+    assert "what the model predicted" in fp.write_report(run.path).read_text()
+    spec = {"runs": [run.path], "episodes": 2, "grid": {"particles": [1, 3]}}
+    one, _, three, _ = fp.run_study(spec, tmp_path / "study").rows
+    assert one["rollouts"] == three["rollouts"] == run.planner.rollouts
+    assert three["model_steps"] == run.planner.replace(particles=3).model_steps > one["model_steps"]

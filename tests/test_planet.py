@@ -1,7 +1,5 @@
 """What is particular to PlaNet."""
 
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +20,6 @@ from foreplan.data.store import EpisodeStore
 from foreplan.envs.make import EnvSettings
 from foreplan.nn.gaussian import Gaussian
 
-REFERENCE = Path(__file__).parents[2] / "shared/reference/mbrl-planet"
 FRAMES = Box(0, 255, (64, 64, 3), np.uint8)
 SMALL = PlaNetSettings(belief_size=8, latent_size=3, hidden_size=8, head_layers=(8,))
 
@@ -119,9 +116,9 @@ def test_the_paper_preset_has_the_published_sizes_and_takes_a_step():
     agent = build(published.agent.replace(batch_size=2, window=3), FRAMES, actions=6)
     shapes = [tuple(p.shape) for p in agent.network.dynamics.reward_head.parameters()][::2]
     assert shapes == [(200, 230), (200, 200), (1, 200)]
-    store, learner = store_of(4), agent.learner()
+    store, learner = EpisodeStore(), agent.learner()
     frames = {"image": torch.full((5, 64, 64, 3), 200, dtype=torch.uint8)}
-    store.episodes[0] = replace(store.episodes[0], observations=frames, actions=torch.zeros(4, 6))
+    store.extend([Episode(frames, torch.zeros(4, 6), torch.zeros(4), False, 4, 0)])
     history = [learner.update(store, generator(step))["image"] for step in range(4)]
     assert history[-1] < history[0]
 
@@ -138,55 +135,6 @@ def test_wildly_scaled_and_constant_channels_are_standardised(tmp_path):
     scale = train_run("Mixed", tmp_path).agent.network.senses.by_key["vector"].scale
     assert scale.std[0] > 1e6
     assert (scale.mean[1], scale.std[1]) == (7, 1)
-
-
-@pytest.mark.skipif(not REFERENCE.exists(), reason="mbrl-lib's reference outputs are not here")
-def test_the_model_computes_what_mbrl_lib_does():
-    theirs = torch.load(REFERENCE / "model.pth", weights_only=True)
-    expected = {k: torch.from_numpy(v) for k, v in np.load(REFERENCE / "expected.npz").items()}
-    settings = PlaNetSettings(
-        belief_size=40,
-        latent_size=10,
-        hidden_size=48,
-        head_layers=(48, 48),
-        conv_depths=(8, 12, 16, 24),
-    )
-    model = build(settings, FRAMES).network.requires_grad_(False)
-    dynamics, coder = model.dynamics, model.senses.by_key["image"].coder
-    dynamics.embed[0], dynamics.cell.from_input = torch.nn.Linear(11, 40), torch.nn.Linear(40, 120)
-    layers = {
-        "belief_model.embedding_layer.0": dynamics.embed[0],
-        "posterior_transition_model.2": model.posterior_head[-1],
-        **{f"encoder.convs.{i}.0": coder.convs[i] for i in range(4)},
-        **{f"prior_transition_model.{i}": dynamics.prior_head[i] for i in (0, 2)},
-        **{f"reward_model.{i}": dynamics.reward_head[i] for i in (0, 2, 4)},
-    }
-    for name, layer in layers.items():
-        layer.load_state_dict({part: theirs[f"{name}.{part}"] for part in ("weight", "bias")})
-    for name, layer in (("ih", dynamics.cell.from_input), ("hh", dynamics.cell.from_state)):
-        layer.load_state_dict(
-            {p: theirs[f"belief_model.rnn.{p}_{name}"] for p in ("weight", "bias")}
-        )
-    model.expectation.weight[:], model.evidence.weight[:] = theirs[
-        "posterior_transition_model.0.weight"
-    ].split([40, 96], 1)
-    model.evidence.bias[:] = theirs["posterior_transition_model.0.bias"]
-
-    belief, latent = model.initial(1)
-    for time, image in enumerate(expected["image"].view(5, 1, 3, 64, 64)):
-        belief = dynamics.advance(belief, latent, expected["previous_action"][time].view(1, 1))
-        posterior = model.posterior(
-            belief, model.read({"image": coder.arrange(image.movedim(1, -1))})
-        )
-        latent, prior = posterior.mean, dynamics.prior(belief)
-        ours = {
-            "belief": belief,
-            "reward": dynamics.reward_head(torch.cat([belief, latent], 1)),
-            **{f"prior_{part}": value for part, value in prior._asdict().items()},
-            **{f"posterior_{part}": value for part, value in posterior._asdict().items()},
-        }
-        for name, value in ours.items():
-            assert torch.allclose(value.flatten(), expected[name][time].flatten(), atol=1e-4), name
 
 
 def test_the_kl_is_pytorchs():

@@ -13,15 +13,15 @@ import foreplan as fp
 from foreplan.core.actions import describe_actions
 from foreplan.core.streams import CPU, Draws
 from foreplan.planning.policy import PlanningPolicy
-from foreplan.planning.presets import ALGORITHMS, as_planner, revise
+from foreplan.planning.presets import SEARCHES, as_planner, revise
 from foreplan.planning.proposals import proposal_for
 
-pytestmark = pytest.mark.parametrize("algorithm", ALGORITHMS)
+pytestmark = pytest.mark.parametrize("algorithm", SEARCHES)
 UNIT = Box(-1, 1, (1,))
 
 
 def make(algorithm, **settings):
-    kind = ALGORITHMS[algorithm]
+    kind = SEARCHES[algorithm]
     return kind(
         **{k: v for k, v in settings.items() if k in kind.model_fields.keys() - kind.pinned}
     )
@@ -170,7 +170,9 @@ def test_an_episode_draws_the_same_alone_and_in_a_batch(algorithm):
 def test_model_steps_are_those_that_the_model_took(algorithm):
     rows = []
     model = fp.FunctionModel(lambda x, a: rows.append(len(x)) or x + a, lambda x, a, y: -y.abs())
-    policy = fp.MPC(model, UNIT, make(algorithm, horizon=5, population=100, iterations=4))
+    policy = fp.MPC(
+        model, UNIT, make(algorithm, horizon=5, population=100, iterations=4, particles=3)
+    )
     policy.act([1.0])
     rows.clear()
     policy.act([1.0])
@@ -187,6 +189,7 @@ OTHER_VALUES = {
     "discount": 0.5,
     "model_noise": 0,
     "policy_candidates": 5,
+    "particles": 3,
     "sampling": "truncated",
     "initial_std": 0.2,
     "min_std": 0.9,
@@ -216,8 +219,8 @@ def test_every_setting_changes_behaviour_and_is_recorded(algorithm):
         return drive(fp.MPC(model, UNIT, planner), 1.5, steps=12)[0]
 
     usual = behaviour(base)
-    # `start` needs a model with a posterior, so PlaNet's tests cover it.
-    for key in type(base).model_fields.keys() - base.pinned - {"start"}:
+    # `start` needs a posterior and `propagation` an ensemble, so those agents' tests cover them.
+    for key in type(base).model_fields.keys() - base.pinned - {"start", "propagation"}:
         changed = revise(base, {key: others[key]})
         assert not np.array_equal(behaviour(changed), usual), key
         assert as_planner(changed.flat()) == changed != base

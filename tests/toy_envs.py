@@ -101,7 +101,11 @@ class Cliff(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self.x += action + self.np_random.choice([-0.6, 0.6])
-        return np.array([self.x], np.float32), 1.0, abs(self.x) > 2, False, {}
+        return np.array([self.x], np.float32), 1.0, abs(self.x) > 1.9, False, {}
+
+
+class SmoothCliff(Cliff):
+    action_space = Box(-1, 1, ())
 
 
 class Mixed(Line):
@@ -123,6 +127,38 @@ class Mixed(Line):
         return {"camera": camera, "sensors": {"far": np.array([1e6 * self.x[0], 7]), "gear": 2}}
 
 
+class Blind(Mixed):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = self.observation_space["sensors"]
+
+    def observe(self):
+        return super().observe()["sensors"]
+
+
+class Lopsided(Line):
+    """A cartpole's shapes, with other bounds."""
+
+    def __init__(self):
+        super().__init__(low=-2.0, high=6.0)
+        self.observation_space = Box(-np.inf, np.inf, (4,), np.float64)
+
+    def observe(self):
+        return np.repeat(self.x, 4)
+
+
+class Spot(Line):
+    """`Line`, seen only as a bright column of an image."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Box(0, 255, (16, 16, 1), np.uint8)
+
+    def observe(self):
+        column = 255 * np.exp(-np.square(np.linspace(-7, 7, 16) - self.x[0].clip(-7, 7)) / 4)
+        return np.tile(column.astype(np.uint8)[:, None], (16, 1, 1))
+
+
 for name, kind, limit, options in [
     ("Line", Line, 12, {}),
     ("FromZero", Line, 3, {"start": 0.0, "high": 3.0}),
@@ -135,6 +171,10 @@ for name, kind, limit, options in [
     ("Faulty", Faulty, 12, {}),
     ("Gated", Gated, 12, {}),
     ("Cliff", Cliff, 30, {}),
+    ("SmoothCliff", SmoothCliff, 30, {}),
+    ("Blind", Blind, 8, {}),
+    ("Lopsided", Lopsided, 12, {}),
+    ("Spot", Spot, 12, {}),
     ("Mixed", Mixed, 8, {}),
     ("Flicker", Mixed, 8, {"flicker": True}),
 ]:

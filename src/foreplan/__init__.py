@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from foreplan.jobs.comparing import compare as compare
     from foreplan.jobs.demo import demo as demo
     from foreplan.jobs.elites import elites as elites
+    from foreplan.jobs.importing import import_run as import_run
     from foreplan.jobs.runs import dream as dream
     from foreplan.jobs.runs import train as train
     from foreplan.jobs.studies import plan_study as plan_study
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from foreplan.planning.planners import ICEM as ICEM
     from foreplan.planning.planners import MPPI as MPPI
     from foreplan.planning.planners import Planner as Planner
+    from foreplan.planning.planners import PolicyAlone as PolicyAlone
     from foreplan.planning.planners import RandomShooting as RandomShooting
     from foreplan.planning.presets import planner_preset as planner_preset
     from foreplan.runtime.run import Run as Run
@@ -37,12 +39,13 @@ _NAMES_BY_MODULE = {
     "jobs.comparing": ["compare"],
     "jobs.demo": ["demo"],
     "jobs.elites": ["elites"],
+    "jobs.importing": ["import_run"],
     "jobs.runs": ["dream", "train"],
     "jobs.studies": ["plan_study", "run_study", "write_report"],
     "planning.control": ["MPC", "optimize"],
     "planning.elites": ["EliteCount", "EliteRatio"],
     "planning.function_model": ["FunctionModel"],
-    "planning.planners": ["CEM", "ICEM", "MPPI", "Planner", "RandomShooting"],
+    "planning.planners": ["CEM", "ICEM", "MPPI", "Planner", "PolicyAlone", "RandomShooting"],
     "planning.presets": ["planner_preset"],
     "runtime.run": ["Run", "load"],
     "study.evaluation": ["evaluate"],

@@ -23,6 +23,7 @@ app.command()(study_commands.study)
 app.command()(study_commands.compare)
 app.command()(study_commands.elites)
 app.command()(run_commands.report)
+app.command("import")(run_commands.import_run)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Annotated, Any
 
@@ -34,6 +34,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 def _printable(text: str) -> str:
     """A name from a file must not steer the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def planner_line(planner: Mapping[str, Any]) -> str:
+    keys = "algorithm", "horizon", "population", "iterations", "elites"
+    return "Planner: " + " ".join(f"{key}={planner[key]}" for key in keys)
 
 
 def duration(seconds: float) -> str:

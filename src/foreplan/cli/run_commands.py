@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import foreplan as fp
-from foreplan.cli.output import AsJson, print_json, print_lines, progress
+from foreplan.cli.output import AsJson, planner_line, print_json, print_lines, progress
 
 RunPath = Annotated[Path, Argument(help="A folder that `foreplan train` wrote.")]
 Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
@@ -18,7 +18,7 @@ Changes = Annotated[
 
 
 def train(
-    agent: Annotated[str, Argument(help="planet")],
+    agent: Annotated[str, Argument(help="planet, pets or tdmpc2.")],
     env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
     out: Annotated[Path, Option(help="The run's folder.")],
     pixels: Annotated[bool, Option("--pixels", help="Learn from rendered frames.")] = False,
@@ -80,10 +80,6 @@ def evaluate(
     if as_json:
         print_json(asdict(result))
         return
-    planner = " ".join(
-        f"{key}={result.planner[key]}"
-        for key in ("algorithm", "horizon", "population", "iterations", "elites")
-    )
     print_lines(
         [
             f"Mean return {number(result.mean)} over {episodes} episodes "
@@ -92,7 +88,7 @@ def evaluate(
             f"Played {sum(result.decisions):,} decisions, "
             f"{sum(result.simulator_steps):,} simulator steps",
             f"A decision takes {result.decision_ms:.1f} ms (p95 {result.decision_ms_p95:.1f} ms)",
-            f"Planner: {planner}",
+            planner_line(result.planner),
         ]
     )
 
@@ -118,6 +114,27 @@ def report(
     with progress():
         path = fp.write_report(folder)
     _print_path("report", path, as_json)
+
+
+def import_run(
+    path: Annotated[Path, Argument(help="An mbrl-lib PETS or PlaNet folder, or a TD-MPC2 file.")],
+    out: Annotated[Path, Option(help="The new run's folder.")],
+    env: Annotated[str | None, Option(help="A Gymnasium id, where the files name none.")] = None,
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn another library's checkpoint into a run."""
+    from foreplan.core.settings import parse_assignments
+
+    with progress():
+        run = fp.import_run(path, out, env=env, overrides=parse_assignments(changes or []))
+    settings, planner = run.settings, run.planner.flat()
+    if as_json:
+        names = {"run": str(out), "agent": settings.agent_name, "env": settings.env.id}
+        print_json({**names, "planner": planner, "notes": settings.origin})
+    else:
+        subject = f"Run: {out}, {settings.agent_name} on {settings.env.id}"
+        print_lines([*settings.origin, planner_line(planner), subject])
 
 
 def _print_path(name: str, path: Path, as_json: bool) -> None:

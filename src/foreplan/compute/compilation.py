@@ -1,13 +1,16 @@
-"""Compiling a module whose weights will not change."""
+"""Compiling a module whose weights will not change, or the work between two products."""
 
 import os
 import shutil
 import types
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+_WORTH_FUSING = 100_000  # numbers; below this, the call and the compiling cost more than they save
 
 
 def has_compiler() -> bool:
@@ -20,6 +23,39 @@ def compiled(module: nn.Module) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         return module(*arguments)
 
-    # PyTorch compiles one code object only a few times, and then silently runs it eagerly.
-    own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
-    return torch.compile(own, fullgraph=True, dynamic=False, options={"freezing": True})
+    return torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options={"freezing": True})
+
+
+def _own_copy(function: Any) -> Callable[..., Any]:
+    """PyTorch compiles one code object only a few times, and then silently runs it eagerly."""
+    code = function.__code__.replace()
+    return types.FunctionType(code, function.__globals__, closure=function.__closure__)
+
+
+class Fusible(nn.Module):
+    """Work on each row alone, as the function `work` of the inputs and this layer's weights.
+
+    The weights are arguments, so one compiled kernel serves every layer of the same width.
+    """
+
+    work: Callable[..., Tensor]
+    may_fuse = False
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weights = self._parameters.values()
+        if not self.may_fuse or inputs.numel() < _WORTH_FUSING:
+            return self.work(inputs, *weights)
+        rows = inputs.flatten(0, -2)
+        torch._dynamo.mark_dynamic(rows, 0)
+        return _fused(self.work, rows.shape[1], rows.dtype)(rows, *weights).view_as(inputs)
+
+
+@cache
+def _fused(work: Callable[..., Tensor], width: int, dtype: torch.dtype) -> Callable[..., Tensor]:
+    return torch.compile(_own_copy(work), fullgraph=True)
+
+
+def allow_fusing(module: nn.Module, allowed: bool) -> None:
+    for layer in module.modules():
+        if isinstance(layer, Fusible):
+            layer.may_fuse = allowed

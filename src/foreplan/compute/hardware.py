@@ -4,18 +4,20 @@ import copy
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from foreplan.compute.allocator import keep_freed_memory
-from foreplan.compute.compilation import compiled, has_compiler
+from foreplan.compute.compilation import allow_fusing, compiled, has_compiler
 from foreplan.compute.linear import speed_up_linears
+from foreplan.compute.stacked import StackedMLP, speed_up_stack
 from foreplan.core.errors import SettingsError
 from foreplan.core.settings import Settings
 
 Precision = Literal["fp32", "bf16"]
+Module = TypeVar("Module", bound=nn.Module)
 
 # Multiply-adds in a decision from which one episode repays the seconds that compiling takes.
 _WORTH_COMPILING = 2e10
@@ -39,6 +41,7 @@ class Compute:
         native: Precision = "bf16" if _has_bf16(self.device) else "fp32"
         self.precision = native if settings.precision == "auto" else settings.precision
         self._compile = settings.compile
+        self._dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         keep_freed_memory()
 
     def inference(self, module: nn.Module, rows: int, calls: int) -> Callable[..., Any]:
@@ -51,10 +54,25 @@ class Compute:
         # In float32 the products dominate, and fusing the rest gains little.
         repays = self.precision == "bf16" and work >= _WORTH_COMPILING and has_compiler()
         compiles = self._compile == "on" or (self._compile == "auto" and repays)
-        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         # The compiler packs weights itself.
-        speed_up_linears(snapshot, dtype, rows, pack=not compiles and _packing_pays(self.device))
+        speed_up_linears(snapshot, self._dtype, rows, not compiles and _packing_pays(self.device))
         return compiled(snapshot) if compiles else snapshot
+
+    def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
+        """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
+        snapshot = stack.select(chosen).requires_grad_(False)
+        return speed_up_stack(snapshot, self._dtype, rows, _packing_pays(self.device))
+
+    def layerwise(self, module: Module, rows: int) -> Module:
+        """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
+        snapshot = copy.deepcopy(module).requires_grad_(False).eval()
+        speed_up_linears(snapshot, self._dtype, rows, _packing_pays(self.device))
+        return snapshot
+
+    def fuse(self, module: Module) -> Module:
+        """Lets the `Fusible` layers of `module` run compiled, in training too."""
+        allow_fusing(module, self._compile != "off" and has_compiler())
+        return module
 
     def training(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")

@@ -1,10 +1,13 @@
 """Linear layers for inference: in reduced precision, or packed for oneDNN."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_WORTH_PACKING = 2_000_000  # multiply-adds; below this, oneDNN's cost per call outweighs its speed
+WORTH_PACKING = 2_000_000  # multiply-adds; below this, oneDNN's cost per call outweighs its speed
+_FUSED_ACTIVATIONS: dict[type[nn.Module], str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
 
 
 class CastLinear(nn.Module):
@@ -23,22 +26,35 @@ class PackedLinear(nn.Module):
         super().__init__()
         self._dtype, self._bias = dtype, layer.to(dtype).bias
         self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows)
+        self.activation = "none"
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self._dtype).contiguous()
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
-            inputs, self._packed, self._bias, "none", [], ""
+            inputs, self._packed, self._bias, self.activation, [], ""
         )
         return outputs
 
 
-def speed_up_linears(module: nn.Module, dtype: torch.dtype, rows: int, pack: bool) -> None:
+def speed_up_linears(
+    module: nn.Module, dtype: torch.dtype, rows: int, pack: bool, least: int = WORTH_PACKING
+) -> None:
     """Replace, in place, every Linear layer inside `module`."""
     for parent in list(module.modules()):
         for name, layer in list(parent.named_children()):
             if not isinstance(layer, nn.Linear):
                 continue
-            if pack and rows * layer.weight.numel() >= _WORTH_PACKING:
+            # In bf16 the plain product goes to oneDNN too, and reorders its weights every time.
+            if pack and (dtype == torch.bfloat16 or rows * layer.weight.numel() >= least):
                 setattr(parent, name, PackedLinear(layer, dtype, rows))
             elif dtype != layer.weight.dtype:
                 setattr(parent, name, CastLinear(layer, dtype))
+        if isinstance(parent, nn.Sequential):
+            _fuse_activations(parent)
+
+
+def _fuse_activations(layers: nn.Sequential) -> None:
+    for index, (layer, following) in enumerate(pairwise(list(layers))):
+        if isinstance(layer, PackedLinear) and type(following) in _FUSED_ACTIVATIONS:
+            layer.activation = _FUSED_ACTIVATIONS[type(following)]
+            layers[index + 1] = nn.Identity()

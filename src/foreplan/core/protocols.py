@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from torch import Tensor
 
 from foreplan.core.observations import Observation
-from foreplan.core.streams import Draws
+from foreplan.core.streams import Draws, Stream
 
 State = tuple[Tensor, ...]
 """Each is [batch, ...]. Only the model or policy that made it knows what it means."""
@@ -56,6 +56,9 @@ class PlanningModel:
     resample: Callable[[State, Tensor], State] | None = None  # another draw of the same belief
     terminal_value: Callable[[State, Tensor], Tensor] | None = None  # [batch]
     prior: Callable[[State, Tensor], Tensor] | None = None  # a promising action
+    forget: Callable[[State], State] | None = None  # drops the parts that only observing needs
+    # The model for one rollout, where an episode's rows share a draw, such as ensemble members.
+    per_rollout: Callable[[Stream], "PlanningModel"] | None = None
 
 
 class Decision(NamedTuple):

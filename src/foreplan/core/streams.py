@@ -43,6 +43,7 @@ class Stream:
 
     def __init__(self, generators: Sequence[torch.Generator]) -> None:
         self._generators = generators
+        self.episodes = len(generators)
 
     def normal(self, *shape: int) -> Tensor:
         """[episodes, *shape], standard normal."""
@@ -59,7 +60,7 @@ class Stream:
         return values
 
     def _empty(self, shape: tuple[int, ...]) -> Tensor:
-        size = (len(self._generators), *shape)
+        size = (self.episodes, *shape)
         return torch.empty(size, dtype=torch.float32, device=self._generators[0].device)
 
 

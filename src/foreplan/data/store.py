@@ -1,10 +1,11 @@
-"""The episodes that an agent learns from, and windows drawn from them."""
+"""The episodes that an agent learns from, and windows and transitions drawn from them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from foreplan.core.episode import Episode
@@ -25,47 +26,104 @@ class Windows(NamedTuple):
         return Windows(observations, *(part.to(device) for part in self[1:]))
 
 
+class Transitions(NamedTuple):
+    """Steps between vector observations. All have the same leading axes."""
+
+    before: Tensor
+    actions: Tensor
+    rewards: Tensor
+    after: Tensor
+    terminated: Tensor
+
+
+class _Column:
+    """An array that grows at its end, in time proportional to what is added."""
+
+    def __init__(self) -> None:
+        self._values: NDArray[Any] = np.empty(0)
+        self._used = 0
+
+    def extend(self, rows: NDArray[Any]) -> None:
+        end = self._used + len(rows)
+        if end > len(self._values):
+            larger = np.empty((2 * end, *rows.shape[1:]), rows.dtype)
+            if self._used:
+                larger[: self._used] = self.values
+            self._values = larger
+        self._values[self._used : end], self._used = rows, end
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self._values[: self._used]
+
+    def at(self, index: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(self._values.take(index, 0))
+
+
 class EpisodeStore:
+    """Everything small is also kept end to end, so that a batch is one lookup. Images are not."""
+
     def __init__(self) -> None:
         self.episodes: list[Episode] = []
-        self._lengths = np.empty(0, np.int64)
+        self.decisions = 0
+        self._vectors, self._actions, self._rewards, self._ends = (_Column() for _ in range(4))
+        self._lengths, self._firsts = _Column(), _Column()  # by episode, in decisions
 
     def extend(self, episodes: Sequence[Episode]) -> None:
-        self.episodes.extend(episodes)
-        self._lengths = np.append(self._lengths, [e.decisions for e in episodes]).astype(np.int64)
+        for episode in episodes:
+            if "vector" in episode.observations:
+                self._vectors.extend(episode.observations["vector"].numpy())
+            self._actions.extend(episode.actions.numpy())
+            self._rewards.extend(episode.rewards.float().numpy())
+            last = np.arange(episode.decisions) == episode.decisions - 1
+            self._ends.extend(last & episode.terminated)
+            self._lengths.extend(np.array([episode.decisions]))
+            self._firsts.extend(np.array([self.decisions]))
+            self.decisions += episode.decisions
+            self.episodes.append(episode)
 
-    def sample(self, count: int, steps: int, source: torch.Generator, overhang: int = 0) -> Windows:
+    def transitions(self, numbers: Tensor, device: torch.device) -> Transitions:
+        """Transitions are numbered from 0 to `decisions`, in the order that they were stored."""
+        moves = numbers.cpu().numpy()
+        # Each earlier episode has one more observation than it has decisions.
+        frames = moves + self._firsts.values.searchsorted(moves, side="right") - 1
+        before, after = self._vectors.at(frames), self._vectors.at(frames + 1)
+        parts = (
+            before,
+            self._actions.at(moves),
+            self._rewards.at(moves),
+            after,
+            self._ends.at(moves),
+        )
+        return Transitions(*(part.to(device) for part in parts))
+
+    def sample(
+        self, count: int, steps: int, source: torch.Generator, overhang: int = 0, history: int = 0
+    ) -> Windows:
         """Draw windows of up to `steps` transitions, uniformly over where they can start.
 
         That rarely draws an episode's first and last steps. With `overhang`, a window may start
-        that far outside its episode, and is then pushed back in.
+        that far outside its episode, and is then pushed back in. With `history`, images begin that
+        many frames early, and an episode's first frame stands for those before it.
         """
-        last_starts = np.maximum(self._lengths - steps, 0)
+        last_starts = np.maximum(self._lengths.values - steps, 0)
         choices = last_starts + 1 + 2 * overhang
         reach = choices.cumsum()
         drawn = torch.randint(int(reach[-1]), (count,), generator=source, device=source.device)
         places = drawn.cpu().numpy()
         picks = reach.searchsorted(places, side="right")
         starts = (places - (reach - choices)[picks] - overhang).clip(0, last_starts[picks])
-        lengths = self._lengths[picks]
-        episodes = [self.episodes[pick] for pick in picks]
+        lengths, firsts = self._lengths.values[picks], self._firsts.values[picks]
 
-        times = starts + np.arange(min(steps, lengths.max()) + 1)[:, None]
-        frames, moves = np.minimum(times, lengths), np.minimum(times[:-1], lengths - 1)
-        ends = (times[1:] == lengths) & [episode.terminated for episode in episodes]
-        return Windows(
-            {
-                key: _gather([episode.observations[key] for episode in episodes], frames)
-                for key in episodes[0].observations
-            },
-            _gather([episode.actions for episode in episodes], moves),
-            _gather([episode.rewards for episode in episodes], moves).float(),
-            torch.from_numpy(ends),
-            torch.from_numpy(times <= lengths),
-        )
-
-
-def _gather(sequences: Sequence[Tensor], times: np.ndarray) -> Tensor:
-    """sequences[b][times[t, b]], as [t, b, ...]."""
-    rows = [sequence.numpy()[at] for sequence, at in zip(sequences, times.T, strict=True)]
-    return torch.from_numpy(np.stack(rows, 1))
+        with_history = starts + np.arange(-history, min(steps, lengths.max()) + 1)[:, None]
+        frames, times = with_history.clip(0, lengths), with_history[history:]
+        moves = firsts + np.minimum(times[:-1], lengths - 1)
+        observations, valid = {}, torch.from_numpy(times <= lengths)
+        if "vector" in self.episodes[0].observations:
+            observations["vector"] = self._vectors.at(firsts + picks + frames[history:])
+        if "image" in self.episodes[0].observations:
+            images = (self.episodes[pick].observations["image"].numpy() for pick in picks)
+            rows = [own[at] for own, at in zip(images, frames.T, strict=True)]
+            observations["image"] = torch.from_numpy(np.stack(rows, 1))
+        actions, rewards = self._actions.at(moves), self._rewards.at(moves)
+        return Windows(observations, actions, rewards, self._ends.at(moves) & valid[1:], valid)

@@ -3,6 +3,7 @@
 import ctypes.util
 import importlib
 import importlib.util
+import logging
 import os
 import sys
 from functools import cache
@@ -13,7 +14,13 @@ import gymnasium as gym
 from foreplan.core.errors import EnvError
 
 PREFIX = "dm_control/"
+EPISODE_STEPS = 1000  # the tasks keep their own time, so Gymnasium knows no limit
 _SMALLEST_RENDER = 64  # smaller frames are averaged down from this, which keeps thin parts visible
+
+
+def domain(env_id: str) -> str | None:
+    """Such as "walker"; None outside the suite."""
+    return env_id.removeprefix(PREFIX).partition("-")[0] if env_id.startswith(PREFIX) else None
 
 
 @cache
@@ -33,15 +40,19 @@ def register() -> None:
         except (ImportError, AttributeError):  # the library is there, but has no driver
             os.environ["MUJOCO_GL"] = "disable"
     importlib.import_module("shimmy")
+    # MuJoCo remarks on the suite's own model files at every load, which no user can mend.
+    logging.getLogger("absl").addFilter(lambda record: "settotalmass" not in record.getMessage())
 
 
 class Camera:
     """Renders through one scene, which Shimmy's own `render` would build anew for each frame."""
 
-    def __init__(self, env: gym.Env[Any, Any], side: int, camera: int, shadows: bool) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any], side: int, camera: int, shadows: bool, draft: bool
+    ) -> None:
         self._task: Any = env.unwrapped
         self._side = max(side, _SMALLEST_RENDER)
-        self._camera_id = camera
+        self._camera_id, self._draft = camera, draft
         self._flags = {} if shadows else {"shadow": False, "reflection": False}
         self._model = None
 
@@ -59,6 +70,9 @@ class Camera:
             raise EnvError(f"this task has {physics.model.ncam} cameras; lower env.camera")
         buffer = physics.model.vis.global_
         buffer.offwidth = buffer.offheight = self._side
+        if self._draft:
+            quality = physics.model.vis.quality
+            quality.offsamples, quality.numslices, quality.numstacks, quality.numquads = 0, 8, 4, 1
         try:
             return engine.Camera(physics, self._side, self._side, self._camera_id)
         except Exception as error:

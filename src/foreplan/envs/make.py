@@ -1,5 +1,6 @@
 """One Gymnasium environment, wrapped as a run's settings say."""
 
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,11 @@ from foreplan.envs import control_suite
 from foreplan.envs.wrappers import ActionRepeat, Pixels
 
 STEPS_WHERE_UNLIMITED = 10_000
+CONTINUOUS_CARTPOLE = "foreplan/ContinuousCartPole-v0"
+
+gym.register(
+    CONTINUOUS_CARTPOLE, "foreplan.envs.cartpole:ContinuousCartPole", max_episode_steps=200
+)
 
 
 class EnvSettings(Settings):
@@ -21,6 +27,21 @@ class EnvSettings(Settings):
     max_steps: PositiveInt | None = None  # simulator steps; None: the environment's own limit
     camera: NonNegativeInt = 0  # control suite only
     shadows: bool = True  # control suite only: shadows and reflections
+    draft: bool = False  # control suite only: coarse meshes and no multisampling
+
+    def with_defaults(self, **defaults: Any) -> "EnvSettings":
+        """Values for the settings that were not stated."""
+        return EnvSettings(**{**defaults, **self.model_dump(exclude_unset=True)})
+
+
+def most_decisions(settings: EnvSettings) -> int:
+    """The length of an episode that only the time limit ends."""
+    if settings.id.startswith(control_suite.PREFIX):
+        limit = min(settings.max_steps or STEPS_WHERE_UNLIMITED, control_suite.EPISODE_STEPS)
+    else:
+        with closing(make_env(settings.replace(pixels=False))) as env:
+            limit = (env.spec and env.spec.max_episode_steps) or STEPS_WHERE_UNLIMITED
+    return -(-limit // settings.action_repeat)
 
 
 def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
@@ -41,6 +62,8 @@ def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
     if not settings.pixels:
         return env
     if in_suite:
-        camera = control_suite.Camera(env, settings.image_size, settings.camera, settings.shadows)
+        camera = control_suite.Camera(
+            env, settings.image_size, settings.camera, settings.shadows, settings.draft
+        )
         return Pixels(env, settings.image_size, camera.render)
     return Pixels(env, settings.image_size, env.render)

@@ -50,7 +50,7 @@ def train(
 def report_run(run: Run) -> Path:
     """Dreams along the last stored episode, or along a fresh one where none is stored."""
     metrics, dreamt = run.folder.read_metrics(), None
-    if metrics and isinstance(run.agent.world, Decodes):
+    if metrics:
         episode = run.folder.read_last_episode(metrics[-1]["episodes"])
         dreamt = dream_along(run, episode or play_briefly(run, 0))
     return write_run_report(run, dreamt)
@@ -66,10 +66,11 @@ def dream(
 ) -> Path:
     """Play a fresh episode, and show it beside what the model imagines under the same actions.
 
-    Writes a GIF for images and a PNG of curves for vectors; by default, into the run's folder.
+    Writes a GIF where the model draws images, and else a PNG of curves; by default, into the run.
     """
     run = as_run(run)
-    suffix = ".gif" if run.settings.observations.image_channels else ".png"
+    draws_images = run.settings.observations.image_channels and isinstance(run.agent.world, Decodes)
+    suffix = ".gif" if draws_images else ".png"
     path = run.path / f"dream{suffix}" if out is None else Path(out)
     if path.suffix.lower() != suffix:
         raise SettingsError(f"this run's dream is a {suffix} file; give the output that ending")

@@ -83,7 +83,7 @@ class PatchCoder(_ReadsPatches):
 
 
 class BlobCoder(_ReadsPatches):
-    """The decoder draws Gaussian blobs on a fixed background. Only their places depend on the state.
+    """The decoder draws Gaussian blobs on a fixed background. Only their places vary.
 
     Places are linear in the state, so the state must be linear in where things are: coordinates
     in which mechanics is simple. A free-form decoder leaves the state folded in arbitrary ways,
@@ -128,12 +128,18 @@ class ConvCoder(ImageCoder):
     SIDE = 64
 
     def __init__(
-        self, channels: int, features: int, *, depths: Sequence[int], activation: Activation
+        self,
+        channels: int,
+        features: int,
+        depths: Sequence[int],
+        activation: Activation,
+        decoder_depths: Sequence[int] | None = None,
     ) -> None:
         super().__init__(self.SIDE, channels, patch=2)
         self.embedding_size = 4 * depths[3]
-        self.widen = nn.Linear(features, self.embedding_size)
-        down, up = [channels, *depths], [self.embedding_size, *depths[2::-1], channels]
+        down = [channels, *depths]
+        up = [*(decoder_depths or (self.embedding_size, *depths[2::-1])), channels]
+        self.widen = nn.Linear(features, up[0])
         self.convs = nn.ModuleList(nn.Conv2d(*sizes, 4, 2) for sizes in pairwise(down))
         self.deconvs = nn.ModuleList(
             nn.ConvTranspose2d(*sizes, kernel, 2)

@@ -1,5 +1,7 @@
 """Adam with gradient clipping, and its state as plain tensors."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
@@ -7,17 +9,36 @@ from foreplan.core.settings import section
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, epsilon: float, clip: float) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        epsilon: float,
+        clip: float | None,
+        weight_decay: float = 0,
+        paces: Mapping[str, float] | None = None,
+    ) -> None:
+        """`paces` names the children of `module` to train, each with a factor on the rate."""
         self._parameters = dict(module.named_parameters())
-        self._adam = torch.optim.Adam(module.parameters(), eps=epsilon, fused=True)
+        groups = [
+            {"params": list(module.get_submodule(name).parameters()), "pace": pace}
+            for name, pace in (paces or {"": 1}).items()
+        ]
+        self._adam = torch.optim.Adam(groups, eps=epsilon, weight_decay=weight_decay, fused=True)
+        self._trained = [
+            weights for group in self._adam.param_groups for weights in group["params"]
+        ]
         self._clip = clip
         self.steps = 0
 
     def step(self, loss: Tensor, learning_rate: float) -> None:
-        self._adam.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self._parameters.values(), self._clip, foreach=True)
-        self._adam.param_groups[0]["lr"] = learning_rate
+        """No gradient is computed for weights that this optimiser does not train."""
+        for weights in self._trained:
+            weights.grad = None
+        loss.backward(inputs=self._trained)
+        if self._clip is not None:
+            nn.utils.clip_grad_norm_(self._trained, self._clip, foreach=True)
+        for group in self._adam.param_groups:
+            group["lr"] = learning_rate * group["pace"]
         self._adam.step()
         self.steps += 1
 

@@ -55,6 +55,8 @@ class ActionFeatures(nn.Module):
 
     gain: Tensor
     shift: Tensor
+    centre: Tensor
+    scale: Tensor
     choices: Tensor
 
     def __init__(self, space: ActionSpace) -> None:
@@ -65,6 +67,8 @@ class ActionFeatures(nn.Module):
             gain = torch.where(bounds.scale > 0, 1 / bounds.scale, 0)
             self.register_buffer("gain", gain, persistent=False)
             self.register_buffer("shift", -bounds.centre * gain, persistent=False)
+            self.register_buffer("centre", bounds.centre, persistent=False)
+            self.register_buffer("scale", bounds.scale, persistent=False)
         else:
             choices = torch.arange(space.start, space.start + space.size)
             self.register_buffer("choices", choices, persistent=False)
@@ -73,3 +77,7 @@ class ActionFeatures(nn.Module):
         if self._is_box:
             return torch.addcmul(self.shift, action, self.gain)
         return (action[..., None] == self.choices).float()
+
+    def invert(self, features: Tensor) -> Tensor:
+        """Box actions only."""
+        return torch.addcmul(self.centre, features, self.scale)

@@ -1,5 +1,7 @@
-"""Turning what a user's function returns into the tensor that the planner needs."""
+"""Calling a user's function, and turning what it returns into the tensor that is needed."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,33 @@ import torch
 from torch import Tensor
 
 from foreplan.core.errors import ModelError
+
+Function = Callable[..., Any]
+
+
+class Callback:
+    """One function, given copies of its arguments and the extras that it names."""
+
+    def __init__(self, name: str, function: Function, *arguments: str) -> None:
+        if not callable(function):
+            raise ModelError(f"{name} must be a function, not {type(function).__name__}")
+        self.name, self.function = name, function
+        try:
+            signature = inspect.signature(getattr(function, "forward", function))
+        except ValueError:  # built-ins such as torch.add
+            self.extras = []
+            return
+        self.extras = [extra for extra in ("step", "noise") if extra in signature.parameters]
+        try:
+            signature.bind(*arguments, **dict.fromkeys(self.extras))
+        except TypeError as error:
+            raise ModelError(f"{name} must take ({', '.join(arguments)}): {error}") from None
+
+    def __call__(self, shape: tuple[int, ...], *arguments: Tensor, **extras: Tensor) -> Tensor:
+        # Copies, because `state += action` is a natural thing to write.
+        named = {extra: extras[extra].clone() for extra in self.extras}
+        value = self.function(*(argument.clone() for argument in arguments), **named)
+        return checked(self.name, value, shape, arguments[0]).float()
 
 
 def checked(name: str, value: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:

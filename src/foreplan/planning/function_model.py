@@ -1,43 +1,11 @@
 """A world model made of a user's own functions."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from foreplan.core.errors import ModelError
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Imagined, PlanningModel, State
-from foreplan.planning.callbacks import checked
-
-Function = Callable[..., Any]
-
-
-class _Callback:
-    """One function, given copies of its arguments and the extras that it names."""
-
-    def __init__(self, name: str, function: Function, *arguments: str) -> None:
-        if not callable(function):
-            raise ModelError(f"{name} must be a function, not {type(function).__name__}")
-        self.name, self.function = name, function
-        try:
-            signature = inspect.signature(getattr(function, "forward", function))
-        except ValueError:  # built-ins such as torch.add
-            self.extras = []
-            return
-        self.extras = [extra for extra in ("step", "noise") if extra in signature.parameters]
-        try:
-            signature.bind(*arguments, **dict.fromkeys(self.extras))
-        except TypeError as error:
-            raise ModelError(f"{name} must take ({', '.join(arguments)}): {error}") from None
-
-    def __call__(self, shape: tuple[int, ...], *arguments: Tensor, **extras: Tensor) -> Tensor:
-        # Copies, because `state += action` is a natural thing to write.
-        named = {extra: extras[extra].clone() for extra in self.extras}
-        value = self.function(*(argument.clone() for argument in arguments), **named)
-        return checked(self.name, value, shape, arguments[0]).float()
+from foreplan.planning.callbacks import Callback, Function
 
 
 class FunctionModel:
@@ -65,12 +33,12 @@ class FunctionModel:
         prior: Function | None = None,
         noise_size: int = 0,
     ) -> None:
-        def optional(name: str, function: Function | None, argument: str) -> _Callback | None:
-            return None if function is None else _Callback(name, function, argument)
+        def optional(name: str, function: Function | None, argument: str) -> Callback | None:
+            return None if function is None else Callback(name, function, argument)
 
         self.noise_size = noise_size
-        self._dynamics = _Callback("dynamics", dynamics, "state", "action")
-        self._reward = _Callback("reward", reward, "state", "action", "next_state")
+        self._dynamics = Callback("dynamics", dynamics, "state", "action")
+        self._reward = Callback("reward", reward, "state", "action", "next_state")
         self._terminated = optional("terminated", terminated, "next_state")
         self._terminal_value = optional("terminal_value", terminal_value, "state")
         self._prior = optional("prior", prior, "state")
@@ -96,7 +64,7 @@ class FunctionModel:
     def for_planning(self, action_shape: tuple[int, ...]) -> PlanningModel:
         """`action_shape` is (size,) for Box actions, and () for Discrete ones."""
 
-        def on_state(callback: _Callback | None, shape: tuple[int, ...]) -> Function | None:
+        def on_state(callback: Callback | None, shape: tuple[int, ...]) -> Function | None:
             if callback is None:
                 return None
             return lambda state, noise: callback(

@@ -27,6 +27,8 @@ from foreplan.planning.proposals import Belief, Proposal, Sampling
 
 MOST_STEPS_PER_ITERATION = 10_000_000
 
+Propagation = Literal["ts1", "ts-inf", "expectation", "ds", "mm"]
+
 
 class SearchState(NamedTuple):
     belief: Belief
@@ -61,6 +63,8 @@ class Planner(Settings):
     start: Literal["shared", "per_candidate"] = "shared"
     model_noise: NonNegativeFloat = 1.0
     policy_candidates: NonNegativeInt = 0
+    particles: PositiveInt = 1
+    propagation: Propagation = "ts1"
 
     pinned: ClassVar[frozenset[str]] = frozenset({"algorithm"})
     """Settings that make the algorithm what it is. A change of algorithm does not carry them."""
@@ -68,9 +72,9 @@ class Planner(Settings):
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         resolve_elites(self.elites, self.population)
-        if self.population * self.horizon > MOST_STEPS_PER_ITERATION:
+        if (steps := self.rows * self.horizon) > MOST_STEPS_PER_ITERATION:
             raise SettingsError(
-                f"population × horizon is {self.population * self.horizon:,}, over the limit of "
+                f"population × particles × horizon is {steps:,}, over the limit of "
                 f"{MOST_STEPS_PER_ITERATION:,}; lower one of them"
             )
         if self.policy_candidates > self.population:
@@ -82,13 +86,23 @@ class Planner(Settings):
         return resolve_elites(self.elites, self.population)
 
     @property
+    def rows(self) -> int:
+        """What one episode puts through the model at once."""
+        return self.population * self.particles
+
+    @property
     def rollouts(self) -> int:
         """Candidates scored in a decision, other than an episode's first."""
         return self.population * self.iterations
 
     @property
+    def prior_steps(self) -> int:
+        """Model steps that making the policy's candidates takes."""
+        return self.policy_candidates * (self.horizon - 1)
+
+    @property
     def model_steps(self) -> int:
-        return (self.rollouts + self.policy_candidates) * self.horizon
+        return self.rollouts * self.particles * self.horizon + self.prior_steps
 
     def begin(self, proposal: Proposal, episodes: int, warm: WarmStart | None) -> SearchState:
         mean = proposal.centre.expand(episodes, self.horizon, -1)
@@ -141,13 +155,29 @@ class RandomShooting(Planner):
     @model_validator(mode="after")
     def _check_one_elite(self) -> Self:
         if self.elites != EliteCount(1):
-            raise SettingsError("random shooting keeps one elite; use CEM for other elite rules")
+            raise SettingsError(f"{self.algorithm} keeps one elite; use CEM for other elite rules")
         return self
 
     def propose(
         self, state: SearchState, iteration: int, proposal: Proposal, stream: Stream
     ) -> Tensor:
         return proposal.draw_uniform(self._noise(self.population, proposal, stream))
+
+
+class PolicyAlone(RandomShooting):
+    """No search: the one candidate is the mean action of the model's policy, and goes unscored."""
+
+    algorithm: Literal["policy"] = "policy"  # type: ignore[assignment]
+    horizon: Literal[1] = 1
+    population: Literal[1] = 1
+    policy_candidates: Literal[1] = 1
+    particles: Literal[1] = 1
+
+    pinned = RandomShooting.pinned | {"horizon", "population", "policy_candidates", "particles"}
+
+    @property
+    def rollouts(self) -> int:
+        return 0
 
 
 class Refitting(Planner):

@@ -9,10 +9,10 @@ from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Decision, PlanningModel, Policy, State
 from foreplan.core.streams import Draws
-from foreplan.planning.planners import Planner, WarmStart
+from foreplan.planning.planners import Planner, PolicyAlone, WarmStart
 from foreplan.planning.proposals import Proposal
 from foreplan.planning.scoring import RolloutScore
-from foreplan.planning.search import search
+from foreplan.planning.search import Refit, search
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,13 @@ class PlanningPolicy:
     model: PlanningModel
     proposal: Proposal
     planner: Planner
+    exploration: float = 0  # noise on Box actions, as a multiple of the search's last spread
 
     def __post_init__(self) -> None:
         if self.planner.policy_candidates and self.model.prior is None:
-            raise SettingsError("this model has no policy prior; set policy_candidates to 0")
+            alone = isinstance(self.planner, PolicyAlone)
+            mend = "choose another algorithm" if alone else "set policy_candidates to 0"
+            raise SettingsError(f"this model has no policy prior; {mend}")
 
     def start(self, batch: int) -> State:
         no_plan = self.proposal.centre.new_empty(batch, 0)
@@ -38,6 +41,8 @@ class PlanningPolicy:
         warm = None if executed is None else WarmStart(*carry[:2])
         noise = model_noise.normal(world.noise_size) * self.planner.model_noise
         state = world.observe(carry[2:], executed, observation, noise)
+        if isinstance(self.planner, PolicyAlone):
+            return self._follow_prior((*carry[:2], *state), draws)
         score = RolloutScore(self.model, state, self.planner, model_noise)
         result = search(
             self.planner,
@@ -48,7 +53,22 @@ class PlanningPolicy:
             warm,
             score.prior_candidates(self.proposal),
         )
-        return Decision((*result.warm, *state), result.actions[:, 0], {"trace": result.trace})
+        action = result.actions[:, 0]
+        if self.exploration:
+            noise = self._exploration_noise(action.shape[1], draws)
+            action = self.proposal.admit(torch.addcmul(action, result.spread[:, 0], noise))
+        return Decision((*result.warm, *state), action, {"trace": result.trace})
+
+    def _follow_prior(self, carry: State, draws: Draws) -> Decision:
+        assert self.model.prior is not None
+        noise = self._exploration_noise(self.model.world.noise_size, draws)
+        action = self.proposal.admit(self.model.prior(carry[2:], noise))
+        return Decision(
+            carry, action, {"trace": noise.new_zeros(len(noise), 0, len(Refit._fields))}
+        )
+
+    def _exploration_noise(self, size: int, draws: Draws) -> Tensor:
+        return draws.stream("exploration").normal(size) * self.exploration
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ from pydantic import PlainSerializer, PlainValidator
 
 from foreplan.core.errors import SettingsError
 from foreplan.core.settings import unknown
-from foreplan.planning.planners import CEM, ICEM, MPPI, Planner, RandomShooting
+from foreplan.planning.planners import CEM, ICEM, MPPI, Planner, PolicyAlone, RandomShooting
 
-ALGORITHMS: dict[str, type[Planner]] = {
+SEARCHES: dict[str, type[Planner]] = {
     "cem": CEM,
     "mppi": MPPI,
     "icem": ICEM,
     "random-shooting": RandomShooting,
 }
+ALGORITHMS = {**SEARCHES, "policy": PolicyAlone}
 
 _PLANET = {"horizon": 12, "population": 1000, "iterations": 10, "elites": "count:100"}
 _PETS = {
@@ -84,6 +85,13 @@ def revise(planner: Planner, changes: Mapping[str, Any]) -> Planner:
         return planner.replace(**changes)
     carried = kind.model_fields.keys() - kind.pinned - planner.pinned
     return kind(**{**{key: value for key, value in planner if key in carried}, **changes})
+
+
+def shareable(changes: Mapping[str, Any], algorithm: Any) -> dict[str, Any]:
+    """Those of `changes`, meant for several algorithms, that this one leaves open."""
+    kind = _algorithm(algorithm)
+    closed = kind.pinned | (PLANNER_KEYS - kind.model_fields.keys() - {"preset"})
+    return {key: value for key, value in changes.items() if key not in closed}
 
 
 def _algorithm(name: Any) -> type[Planner]:

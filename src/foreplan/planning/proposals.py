@@ -54,6 +54,10 @@ class Proposal(ABC):
     @abstractmethod
     def from_actions(self, actions: Tensor) -> Tensor: ...
 
+    def admit(self, actions: Tensor) -> Tensor:
+        """Actions from elsewhere, brought within the space."""
+        return self.to_actions(self.confine(self.from_actions(actions)))
+
 
 class Gaussian(Proposal):
     def __init__(self, space: BoxActions, device: torch.device) -> None:

@@ -22,32 +22,34 @@ class RolloutScore:
 
     def __call__(self, actions: Tensor) -> Tensor:
         episodes, count = actions.shape[:2]
-        state = self._start(count)
+        model, state = self._draw_model(), self._start(count)
         rewards, continuations = [], []
         for action in actions.flatten(0, 1).transpose(0, 1).contiguous():
-            state, reward, continuation = self.model.world.imagine(
-                state, action, self._noise(count)
-            )
+            state, reward, continuation = model.world.imagine(state, action, self._noise(count))
             rewards.append(reward)
             if continuation is not None:
                 continuations.append(continuation)
-        if self.model.terminal_value is not None:
-            rewards.append(self.model.terminal_value(state, self._noise(count)))
+        if model.terminal_value is not None:
+            rewards.append(model.terminal_value(state, self._noise(count)))
         return _total(rewards, continuations, self.planner.discount).view(episodes, count)
 
     def prior_candidates(self, proposal: Proposal) -> Tensor | None:
         """The planner's share of candidates from the model's own policy."""
         if self.model.prior is None or not (count := self.planner.policy_candidates):
             return None
-        state, actions = self._start(count), []
+        state, actions = self._start(count), list[Tensor]()
         for _ in range(self.planner.horizon):
-            suggested = self.model.prior(state, self._noise(count))
-            actions.append(proposal.to_actions(proposal.confine(proposal.from_actions(suggested))))
-            state = self.model.world.imagine(state, actions[-1], self._noise(count)).state
+            if actions:
+                state = self.model.world.imagine(state, actions[-1], self._noise(count)).state
+            actions.append(proposal.admit(self.model.prior(state, self._noise(count))))
         return torch.stack(actions, 1).view(-1, count, len(actions), *actions[0].shape[1:])
 
+    def _draw_model(self) -> PlanningModel:
+        return self.model if self.model.per_rollout is None else self.model.per_rollout(self.stream)
+
     def _start(self, count: int) -> State:
-        state = tuple(part.repeat_interleave(count, 0) for part in self.state)
+        needed = self.state if self.model.forget is None else self.model.forget(self.state)
+        state = tuple(part.repeat_interleave(count, 0) for part in needed)
         if self.planner.start == "per_candidate" and self.model.resample is not None:
             return self.model.resample(state, self._noise(count))
         return state

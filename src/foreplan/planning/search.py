@@ -25,11 +25,12 @@ class Refit(NamedTuple):
     action_size: float  # the mean distance of the new mean from the centre of the range
     clipped_share: float  # of the drawn numbers, those that fell outside the bounds
     best_score: float  # among this refit's elites
-    model_steps: int  # candidates scored × horizon
+    model_steps: int  # candidates scored × particles × horizon
 
 
 class SearchResult(NamedTuple):
     actions: Tensor  # [episode, time, ...]
+    spread: Tensor  # [episode, time, size], the last refit's standard deviation
     warm: WarmStart
     trace: Tensor  # [episode, iteration, field of Refit]
 
@@ -51,12 +52,12 @@ def search(
         if injected is not None:
             drawn = torch.cat([proposal.from_actions(injected), drawn[:, injected.shape[1] :]], 1)
         candidates = proposal.confine(drawn)
-        scores = score(proposal.to_actions(candidates))
+        scores = _mean_score(score, proposal.to_actions(candidates), planner.particles)
         scores = scores.nan_to_num(nan=-math.inf, posinf=-math.inf, neginf=-math.inf)
         before, state = state, planner.refit(state, candidates, scores, proposal)
         leaders.append(state.elites[:, 0])
         leading_scores.append(state.scores[:, 0])
-        trace.append(_trace(before, state, candidates != drawn, proposal))
+        trace.append(_trace(before, state, candidates != drawn, proposal, planner.particles))
 
     best_score, best_iteration = torch.stack(leading_scores, 1).max(1, keepdim=True)
     if not best_score.isfinite().all():
@@ -67,12 +68,22 @@ def search(
     plan = planner.choose(state, pick(torch.stack(leaders, 1), best_iteration)[:, 0], stream)
     return SearchResult(
         proposal.to_actions(proposal.confine(plan)),
+        state.belief.std,
         WarmStart(state.belief.mean, state.elites),
         torch.stack(trace, 1),
     )
 
 
-def _trace(before: SearchState, after: SearchState, clipped: Tensor, proposal: Proposal) -> Tensor:
+def _mean_score(score: Score, actions: Tensor, particles: int) -> Tensor:
+    """A candidate's particles are neighbouring rows."""
+    if particles == 1:
+        return score(actions)
+    return score(actions.repeat_interleave(particles, 1)).unflatten(1, (-1, particles)).mean(2)
+
+
+def _trace(
+    before: SearchState, after: SearchState, clipped: Tensor, proposal: Proposal, particles: int
+) -> Tensor:
     mean, std = after.belief
     moved, size = mean - before.belief.mean, mean - proposal.centre
     scaled = torch.stack([std, moved * moved / proposal.unit, size.abs()]) / proposal.unit
@@ -84,7 +95,7 @@ def _trace(before: SearchState, after: SearchState, clipped: Tensor, proposal: P
         action_size,
         clipped.sum((1, 2, 3)) / clipped[0].numel(),
         after.scores[:, 0],
-        torch.full_like(spread, clipped.shape[1] * clipped.shape[2]),
+        torch.full_like(spread, clipped.shape[1] * particles * clipped.shape[2]),
     )
     return torch.stack(fields, 1)
 

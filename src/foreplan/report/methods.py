@@ -8,7 +8,7 @@ from foreplan.study.analysis import Analysis, elite_rule
 from foreplan.study.statistics import MOST_EXACT_PAIRS
 from foreplan.study.stored import StoredStudy
 
-_SAID_ELSEWHERE = {"elite_rule", "elites", "elite_ratio", "rollouts", "model_steps"}
+_SAID_ELSEWHERE = {"elite_rule", "elites", "elite_ratio", "rollouts", "model_steps", "policy_share"}
 
 
 def methods(analysis: Analysis, study: StoredStudy | None) -> str:

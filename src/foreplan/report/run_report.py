@@ -35,7 +35,7 @@ def write_run_report(run: Run, dream: Dream | None) -> Path:
     rows = [
         [key, cell(value)]
         for key, value in settings.flat().items()
-        if not key.startswith(("observations.", "actions."))
+        if not key.startswith(("observations.", "actions.", "origin"))
     ]
     sections = [
         Section("Summary", findings=summary(run)),
@@ -48,7 +48,7 @@ def write_run_report(run: Run, dream: Dream | None) -> Path:
 
 def summary(run: Run) -> list[str]:
     if not (metrics := run.folder.read_metrics()):
-        return ["This run is untrained."]
+        return list(run.settings.origin) or ["This run is untrained."]
     last = metrics[-1]
     lines = [
         f"Trained for {last['seconds'] / 60:.1f} minutes: {last['simulator_steps']:,} simulator "

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from foreplan.compute.hardware import Compute, ComputeSettings
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import ObservationSpace
-from foreplan.core.protocols import Policy, WorldModel
+from foreplan.core.protocols import PlanningModel, Policy, WorldModel
 from foreplan.core.settings import Settings, unknown
 from foreplan.data.store import EpisodeStore
 from foreplan.envs.make import EnvSettings
@@ -31,7 +31,7 @@ class Collect:
 class Learn:
     """Call `update` a number of times. It gives named losses, and may use no other randomness."""
 
-    updates: int
+    updates: int | Callable[[EpisodeStore], int]
     update: Callable[[EpisodeStore, torch.Generator], Mapping[str, Tensor]]
 
 
@@ -79,6 +79,9 @@ class Agent(Protocol):
 
     @property
     def world(self) -> WorldModel: ...
+
+    def planning_model(self, planner: Planner) -> PlanningModel:
+        """The model with its weights as they are now, made fast for this planner."""
 
     def policy(self, planner: Planner) -> Policy:
         """Acts with the weights as they are now."""

@@ -93,7 +93,7 @@ class Run:
 
 def batches(planner: Planner, episodes: Collection[int]) -> list[range]:
     """The batches of episode numbers that hold these episodes."""
-    size = min(max(_CANDIDATES_PER_BATCH // planner.population, 1), _MOST_EPISODES_PER_BATCH)
+    size = min(max(_CANDIDATES_PER_BATCH // planner.rows, 1), _MOST_EPISODES_PER_BATCH)
     return [range(first, first + size) for first in sorted({n - n % size for n in episodes})]
 
 
@@ -107,7 +107,8 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
                 f"{key} is fixed by training; a trained run takes only planner.*, compute.* "
                 "and env.max_steps"
             )
-    _refuse_own_code(folder.path, settings.env.id)
+    for name in (settings.env.id, *settings.agent.flat().values()):
+        _refuse_own_code(folder.path, str(name))
     run = Run(folder, settings)
     try:
         run.agent.network.load_state_dict(read_tensors(folder.weights))
@@ -117,9 +118,9 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
     return run
 
 
-def _refuse_own_code(folder: Path, env_id: str) -> None:
-    """`module:Id` imports that module, which must be the user's and not come with the run."""
-    module, names_module, _ = env_id.partition(":")
+def _refuse_own_code(folder: Path, name: str) -> None:
+    """`module:name` imports that module, which must be the user's and not come with the run."""
+    module, names_module, _ = name.partition(":")
     for entry in sys.path if names_module else ():
         path = Path(entry, *module.split(".")).resolve()
         if path.is_relative_to(folder.resolve()) and any(path.parent.glob(f"{path.name}*")):

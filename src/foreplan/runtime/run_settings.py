@@ -45,6 +45,7 @@ class RunSettings(Settings):
     compute: ComputeSettings
     observations: ObservationSpace
     actions: ActionSpace
+    origin: tuple[str, ...] = ()  # sentences on where weights came from, if not from training
 
     @field_validator("agent", mode="before")
     @classmethod
@@ -65,6 +66,9 @@ def resolve_settings(
     """Makes the environment once, to read its spaces and to see that it starts."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
+    asked = {f"env.{key}": value for key, value in section(changes, "env").items()}
+    stated = env.model_fields_set | section(asked, "env").keys()
+    env = EnvSettings(**_revised({"env": env}, asked)["env"].model_dump(include=stated))
     recipe = agent_class(agent).recipe(preset, env)
     defaults = {**recipe._asdict(), "train": TrainSettings()}
     sections = _revised(defaults, changes)

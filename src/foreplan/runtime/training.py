@@ -143,7 +143,8 @@ class Trainer:
 
     def _learn(self, phase: Learn) -> None:
         progress, device = self._progress, self._run.compute.device
-        while progress.phase_updates < phase.updates:
+        updates = phase.updates(self._store) if callable(phase.updates) else phase.updates
+        while progress.phase_updates < updates:
             source = generator(self._settings.seed, "update", progress.updates, device=device)
             for name, loss in phase.update(self._store, source).items():
                 if not math.isfinite(value := float(loss)):
@@ -155,7 +156,7 @@ class Trainer:
             progress.updates += 1
             progress.phase_updates += 1
             self._tick()
-        losses = {name: total / phase.updates for name, total in progress.loss_sums.items()}
+        losses = {name: total / updates for name, total in progress.loss_sums.items()}
         progress.phase_updates, progress.loss_sums = 0, {}
         self._log("learn", losses=losses)
 

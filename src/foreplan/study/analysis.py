@@ -21,6 +21,7 @@ _FOLLOW_FROM_THE_SWEEP = {
     "elite_ratio",
     "model_steps",
     "rollouts",
+    "policy_share",
 }
 _MISSING_NAMED = 10
 
@@ -206,7 +207,7 @@ def _judge(hypotheses: Sequence[Hypothesis], contrast: _Contrasts) -> list[Compa
 
 
 def _sweeps(settings: dict[str, dict[str, Any]]) -> list[Sweep]:
-    swept = {arm: s for arm, s in settings.items() if s.get("population") and elite_rule(s)}
+    swept = {arm: s for arm, s in settings.items() if _searches(s) and elite_rule(s)}
     others = sorted({key for s in swept.values() for key in s} - _FOLLOW_FROM_THE_SWEEP)
     varied = [key for key in others if len({s.get(key) for s in swept.values()}) > 1]
     groups: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
@@ -214,6 +215,10 @@ def _sweeps(settings: dict[str, dict[str, Any]]) -> list[Sweep]:
         context = " ".join(f"{key}={s[key]}" for key in varied if s.get(key) is not None)
         groups[elite_rule(s), context].setdefault(int(s["population"]), arm)
     return [Sweep(*group, arms) for group, arms in sorted(groups.items()) if len(arms) > 1]
+
+
+def _searches(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("population")) and settings.get("algorithm") != "policy"
 
 
 def elite_rule(settings: dict[str, Any]) -> str:

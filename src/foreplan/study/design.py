@@ -10,7 +10,7 @@ from foreplan.compute.hardware import Compute, Precision
 from foreplan.core.errors import SettingsError
 from foreplan.core.settings import Settings, differences, unknown
 from foreplan.planning.elites import EliteRatio
-from foreplan.planning.presets import AnyPlanner, revise
+from foreplan.planning.presets import AnyPlanner, revise, shareable
 from foreplan.runtime.run import Run, load
 from foreplan.study.spec import ArmName, Hypothesis, Pair, Spec
 
@@ -41,6 +41,7 @@ class Arm(Settings):
             "elite_ratio": rule.ratio if isinstance(rule, EliteRatio) else None,
             "model_steps": planner.model_steps,
             "rollouts": planner.rollouts,
+            "policy_share": planner.policy_candidates / planner.population,
         }
         others = {key: value for key, value in planner.flat().items() if key not in first}
         return {**first, **others, "precision": self.precision}
@@ -88,7 +89,7 @@ def resolve_design(spec: Spec, root: Path) -> tuple[Design, list[Run]]:
     subjects = _subjects(runs)
     changes = spec.changes_by_arm()
     arms = [_arm(name, spec.planner, own, runs) for name, own in changes.items()]
-    if len({arm.planner.population for arm in arms}) > 1:
+    if len({arm.planner.population for arm in arms if arm.planner.rollouts}) > 1:
         for arm in arms:
             if not {"elites", "preset"} & {*spec.planner, *changes[arm.name], *arm.planner.pinned}:
                 raise SettingsError(
@@ -145,7 +146,7 @@ def _subjects(runs: Sequence[Run]) -> list[Subject]:
 
 
 def _arm(name: str, shared: Mapping[str, Any], own: Mapping[str, Any], runs: Sequence[Run]) -> Arm:
-    changes = {**shared, **own}
+    changes = {**(shareable(shared, own["algorithm"]) if "algorithm" in own else shared), **own}
     precision = {"precision": changes.pop("precision")} if "precision" in changes else {}
     try:
         arms = []

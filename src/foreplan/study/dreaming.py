@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from foreplan.core.episode import Episode
-from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation, stack
 from foreplan.core.protocols import Decodes
 from foreplan.core.streams import Draws, episode_seed
@@ -23,7 +22,7 @@ class Dream:
     """The model watches `context` observations, imagines `horizon` more, and then looks again."""
 
     real: Episode
-    imagined: Observation  # each [T + 1, ...]
+    imagined: Observation  # each [T + 1, ...]; empty where the model has no decoder
     imagined_rewards: Tensor  # [T], each from the state before it
     blind: Tensor  # [T + 1], true where the model did not see the observation
 
@@ -43,8 +42,6 @@ def dream_along(
     run: Run, episode: Episode, context: int = CONTEXT, horizon: int = HORIZON
 ) -> Dream:
     world, device = run.agent.world, run.compute.device
-    if not isinstance(world, Decodes):
-        raise SettingsError(f"the model of {run.settings.agent_name} has no decoder to dream with")
     noise = Draws([episode.seed], device=device).stream("dream")
     blind = (
         torch.arange(min(episode.decisions, MOST_DECISIONS) + 1) % (context + horizon) >= context
@@ -59,5 +56,6 @@ def dream_along(
         observation = {k: x[time : time + 1].to(device) for k, x in episode.observations.items()}
         seeing = world.observe(seeing, action, observation, noise.normal(world.noise_size))
         dreaming = dreaming if is_blind else seeing
-        shown.append({key: value[0].cpu() for key, value in world.decode(dreaming).items()})
+        decoded = world.decode(dreaming) if isinstance(world, Decodes) else {}
+        shown.append({key: value[0].cpu() for key, value in decoded.items()})
     return Dream(episode, stack(shown), torch.cat(rewards), blind)

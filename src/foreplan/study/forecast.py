@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from foreplan.compute.hardware import one_thread
+from foreplan.envs.make import most_decisions
 from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run, batches
 from foreplan.study.design import Arm, Design
@@ -72,9 +73,7 @@ def _episode_length(run: Run) -> int:
         before = collected[-2]["decisions"] if len(collected) > 1 else 0
         length: int = (collected[-1]["decisions"] - before) // len(collected[-1]["returns"])
         return length
-    with closing(run.make_env()) as env:
-        limit = (env.spec and env.spec.max_episode_steps) or 1
-    return -(-limit // run.settings.env.action_repeat)
+    return most_decisions(run.settings.env)
 
 
 def _seconds_per_decision(run: Run, arms: Sequence[Arm]) -> dict[str, float]:

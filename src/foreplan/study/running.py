@@ -47,7 +47,7 @@ def play_pending(
     """Store each episode as it arrives. Gives a message for each failure."""
     parcels = {subject.name: pack(run) for subject, run in zip(design.runs, runs, strict=True)}
     jobs = pending_jobs(design, folder)
-    costs = {job: job.arm.planner.model_steps * len(job.episodes) for job in jobs}
+    costs = {job: max(job.arm.planner.model_steps, 1) * len(job.episodes) for job in jobs}
     failures, spent, total = [], 0, sum(costs.values())
     with closing(executor.map(play_job, [(job, parcels[job.run_name]) for job in jobs])) as results:
         for job, played in results:

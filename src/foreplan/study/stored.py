@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from foreplan.planning.search import Refit
 from foreplan.study.analysis import Analysis, analyse
+from foreplan.study.design import Arm
 from foreplan.study.results import Results
 from foreplan.study.running import REPLAYED_EPISODE, replayed_arm
 from foreplan.study.study_folder import Outcome, Record, StudyFolder
@@ -41,9 +42,9 @@ def read_study(folder: StudyFolder) -> StoredStudy:
             for episode in range(design.episodes):
                 if (outcome := folder.read_outcome(key, episode)) is None:
                     continue
-                trace = np.array(outcome.trace, dtype=float)
+                trace = np.array(outcome.trace, dtype=float).reshape(-1, len(Refit._fields))
                 results.returns[arm.name][run.name, str(episode)] = outcome.total_reward
-                rows.append(_row(run.name, arm.name, episode, outcome, trace, results))
+                rows.append(_row(run.name, arm, episode, outcome, trace))
                 traces.setdefault(arm.name, []).append(trace)
                 platforms.add(outcome.platform)
 
@@ -70,24 +71,24 @@ def read_study(folder: StudyFolder) -> StoredStudy:
 
 
 def _row(
-    run: str, arm: str, episode: int, outcome: Outcome, trace: NDArray[np.float64], results: Results
+    run: str, arm: Arm, episode: int, outcome: Outcome, trace: NDArray[np.float64]
 ) -> dict[str, Any]:
     counted = trace[:, Refit._fields.index("model_steps")].sum()
-    settings = results.settings[arm]
-    rollouts = round(counted / settings["horizon"], 3)
-    model_steps = round(counted + settings["policy_candidates"] * settings["horizon"], 3)
+    rollouts = round(counted / (arm.planner.horizon * arm.planner.particles), 3)
+    model_steps = round(counted + arm.planner.prior_steps, 3)
+    last_refit = dict(zip(Refit._fields, trace[-1].tolist(), strict=True)) if len(trace) else {}
     return {
         "run": run,
-        "arm": arm,
+        "arm": arm.name,
         "episode": episode,
         "seed": outcome.seed,
         "return": outcome.total_reward,
         "length": outcome.decisions,
         "simulator_steps": outcome.simulator_steps,
-        **settings,
+        **arm.described(),
         "model_steps": int(model_steps) if model_steps.is_integer() else float(model_steps),
         "rollouts": int(rollouts) if rollouts.is_integer() else float(rollouts),
-        **{name: float(trace[-1, Refit._fields.index(name)]) for name in TRACED},
+        **{name: last_refit.get(name) for name in TRACED},
     }
 
 

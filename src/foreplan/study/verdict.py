@@ -73,6 +73,13 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Compute is unequal in {len(ratios)} of {len(comparisons)} comparisons, by up to "
             f"{gap:.3g} times in model steps."
         )
+    shares = {arm.arm: arm.settings.get("policy_share") for arm in analysis.arms}
+    if any(len({shares[arm] for arm in sweep.ends}) > 1 for sweep in analysis.sweeps):
+        lines.append(
+            "The policy's share of the candidates falls as the population grows, so that effect "
+            "is mixed with the population's own. Arms with policy_candidates in proportion, or "
+            "at 0, tell them apart."
+        )
     if any(c.status == "exploratory" for c in comparisons):
         lines.append("Comparisons that no hypothesis declared are exploratory.")
     if any(c.p_adjusted > analysis.alpha for c in comparisons):

@@ -46,11 +46,14 @@ class PlaNet:
     def world(self) -> PlaNetWorld:
         return PlaNetWorld(self.network, self.network.dynamics)
 
-    def policy(self, planner: Planner) -> Policy:
+    def planning_model(self, planner: Planner) -> PlanningModel:
         calls = planner.iterations * planner.horizon
-        step = self.compute.inference(self.network.dynamics, planner.population, calls)
+        step = self.compute.inference(self.network.dynamics, planner.rows, calls)
         world = PlaNetWorld(self.network, step)
-        return PlanningPolicy(PlanningModel(world, world.resample), self.proposal, planner)
+        return PlanningModel(world, world.resample)
+
+    def policy(self, planner: Planner) -> Policy:
+        return PlanningPolicy(self.planning_model(planner), self.proposal, planner)
 
     def learner(self) -> "PlaNetLearner":
         return PlaNetLearner(self)

@@ -6,13 +6,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.core.settings import Settings
-from foreplan.envs.control_suite import PREFIX
+from foreplan.envs import control_suite
 from foreplan.envs.make import EnvSettings
 from foreplan.nn.layers import Activation
 from foreplan.planning.elites import EliteCount
 from foreplan.planning.planners import CEM
 from foreplan.planning.presets import planner_preset
 from foreplan.runtime.agent import Recipe
+
+Depths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 
 
 class PlaNetSettings(Settings):
@@ -22,13 +24,15 @@ class PlaNetSettings(Settings):
     belief_size: PositiveInt = 200
     latent_size: PositiveInt = 30
     hidden_size: PositiveInt = 200
+    embed_size: PositiveInt | None = None  # the GRU's input; None: `hidden_size`
     head_layers: tuple[PositiveInt, ...] = (200, 200)  # of the reward and continuation heads
     vector_layers: tuple[PositiveInt, ...] = Field(default=(200, 200), min_length=1)
     activation: Activation = "relu"
     layer_norm: bool = False
     min_std: PositiveFloat = 0.1
     image_coder: Literal["conv", "patch", "blobs"] = "conv"
-    conv_depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (32, 64, 128, 256)
+    conv_depths: Depths = (32, 64, 128, 256)
+    deconv_depths: Depths | None = None  # None: those of `conv_depths`, mirrored
     patch_size: PositiveInt = 8
     patch_features: PositiveInt = 32
     patch_width: PositiveInt = 128
@@ -102,6 +106,29 @@ _FAST: dict[str, Any] = {
     "updates_per_round": 300,
     "rounds": 50,
 }
+# For a jointed body that the camera follows, where blobs on a fixed background cannot serve.
+_FAST_LOCOMOTION: dict[str, Any] = {
+    **_FAST,
+    "belief_size": 128,
+    "latent_size": 24,
+    "hidden_size": 128,
+    "image_coder": "patch",
+    "patch_size": 8,
+    "patch_features": 32,
+    "patch_width": 160,
+    "observation_weight": 300.0,
+    "reward_weight": 20.0,
+    "min_std": 0.1,
+    "batch_size": 40,
+    "window": 12,
+    "learning_rate": 2e-3,
+    "annealing_updates": 20_000,
+    "final_kl_factor": 0.7,
+    "final_learning_rate_factor": 0.3,
+    "updates_per_round": 400,
+    "rounds": 80,
+}
+_LOCOMOTION = {"cheetah", "dog", "hopper", "humanoid", "humanoid_CMU", "quadruped", "walker"}
 _TINY: dict[str, Any] = {
     **_FAST,
     "belief_size": 32,
@@ -126,16 +153,18 @@ _OTHER_SUITE_REPEAT = 2
 
 
 def recipe(preset: str, env: EnvSettings) -> Recipe:
-    if env.id.startswith(PREFIX):
-        domain = env.id.removeprefix(PREFIX).partition("-")[0]
-        env = env.replace(action_repeat=_PUBLISHED_REPEATS.get(domain, _OTHER_SUITE_REPEAT))
+    domain = control_suite.domain(env.id)
+    if preset == "fast" and domain in _LOCOMOTION:
+        return _locomotion_recipe(env)
+    if domain is not None:
+        env = env.with_defaults(action_repeat=_PUBLISHED_REPEATS.get(domain, _OTHER_SUITE_REPEAT))
     if preset == "paper":
         return Recipe(env, PlaNetSettings(), planner_preset("planet"), ComputeSettings())
     # Layers this narrow are bound by calls, not products, so bf16 would only add casts.
     compute = ComputeSettings(precision="fp32")
     if preset == "tiny":
         planner = CEM(horizon=4, population=32, iterations=2, elites=EliteCount(4))
-        env = env.replace(image_size=16, shadows=False)
+        env = env.with_defaults(image_size=16, shadows=False)
         return Recipe(env, PlaNetSettings(**_TINY), planner, compute)
     # Near an unstable balance the mean of good plans is no good plan, so the best is executed.
     planner = CEM(
@@ -149,5 +178,20 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         initial_std=0.25,
         warm_start=True,
     )
-    env = env.replace(image_size=16, shadows=False)
+    env = env.with_defaults(image_size=16, shadows=False)
     return Recipe(env, PlaNetSettings(**_FAST), planner, compute)
+
+
+def _locomotion_recipe(env: EnvSettings) -> Recipe:
+    planner = CEM(
+        horizon=10,
+        population=64,
+        iterations=3,
+        elites=EliteCount(8),
+        noise_colour=1,
+        model_noise=0,
+        initial_std=0.7,
+        warm_start=True,
+    )
+    env = env.with_defaults(action_repeat=4, image_size=32, shadows=False, draft=True)
+    return Recipe(env, PlaNetSettings(**_FAST_LOCOMOTION), planner, ComputeSettings())

@@ -27,8 +27,9 @@ class Dynamics(nn.Module):
         belief, latent, hidden = settings.belief_size, settings.latent_size, settings.hidden_size
         activation, norm = settings.activation, settings.layer_norm
         self.action_features = ActionFeatures(actions)
-        self.embed = mlp(latent + actions.size, [hidden], None, activation, norm)
-        self.cell = GRUCell(hidden, belief)
+        embedded = settings.embed_size or hidden
+        self.embed = mlp(latent + actions.size, [embedded], None, activation, norm)
+        self.cell = GRUCell(embedded, belief)
         self.prior_head = mlp(belief, [hidden], 2 * latent, activation, norm)
         self.reward_head = mlp(belief + latent, settings.head_layers, 1, activation)
         self.continuation_head = mlp(belief + latent, settings.head_layers, 1, activation)

@@ -70,7 +70,9 @@ def _image_coder(settings: PlaNetSettings, side: int, channels: int, features: i
     if settings.image_coder == "conv":
         if side != ConvCoder.SIDE:
             raise SettingsError(f"agent.image_coder=conv needs env.image_size={ConvCoder.SIDE}")
-        return ConvCoder(channels, features, depths=settings.conv_depths, activation=activation)
+        return ConvCoder(
+            channels, features, settings.conv_depths, activation, settings.deconv_depths
+        )
     if side % settings.patch_size:
         raise SettingsError(
             f"env.image_size ({side}) must be a multiple of agent.patch_size "

@@ -1,0 +1,149 @@
+"""PETS on the shared loops: collect with the planner, fit the ensemble, choose its best members."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from foreplan.agents.pets.config import PETSSettings, recipe
+from foreplan.agents.pets.model import Ensemble
+from foreplan.agents.pets.world import EnsembleWorld
+from foreplan.compute.hardware import Compute
+from foreplan.core.actions import ActionSpace
+from foreplan.core.observations import ObservationSpace
+from foreplan.core.protocols import PlanningModel, Policy
+from foreplan.core.settings import Settings, section
+from foreplan.core.streams import generator, seeded_initialisation
+from foreplan.core.tensor_files import prefixed
+from foreplan.data.store import EpisodeStore
+from foreplan.nn.optimiser import Optimiser
+from foreplan.planning.planners import Planner
+from foreplan.planning.policy import Exploring, PlanningPolicy, RandomPolicy
+from foreplan.planning.proposals import proposal_for
+from foreplan.runtime.agent import Collect, Learn
+
+_MOST_ROWS_SCORED = 10_000
+
+
+class PETS:
+    settings_type: ClassVar[type[Settings]] = PETSSettings
+    recipe = staticmethod(recipe)
+
+    def __init__(
+        self,
+        settings: PETSSettings,
+        observations: ObservationSpace,
+        actions: ActionSpace,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        self.settings, self.compute, self.seed = settings, compute, seed
+        self.proposal = proposal_for(actions, compute.device)
+        with seeded_initialisation(seed):
+            self.network = Ensemble(settings, observations, actions).to(compute.device)
+
+    @property
+    def world(self) -> EnsembleWorld:
+        return EnsembleWorld(self.network, self.network.members.select(self.network.chosen))
+
+    def planning_model(self, planner: Planner) -> PlanningModel:
+        model, dealt = self.network, planner.propagation.startswith("ts")
+        rows = math.ceil(planner.rows / len(model.chosen)) if dealt else planner.rows
+        members = self.compute.members(model.members, model.chosen, rows)
+        noisy = bool(planner.model_noise)
+        return EnsembleWorld(
+            model, members, planner.propagation, planner.particles, noisy
+        ).for_planning()
+
+    def policy(self, planner: Planner) -> Policy:
+        return PlanningPolicy(self.planning_model(planner), self.proposal, planner)
+
+    def learner(self) -> "PETSLearner":
+        return PETSLearner(self)
+
+
+class PETSLearner:
+    def __init__(self, agent: PETS) -> None:
+        self._agent, self._settings, self._model = agent, agent.settings, agent.network
+        self._optimiser = Optimiser(self._model, 1e-8, None, agent.settings.weight_decay)
+        self._decisions_seen = 0
+        self._samples = torch.empty(0, 0)
+        self.rounds = agent.settings.rounds
+
+    def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
+        agent, settings = self._agent, self._settings
+        if round_index == 0:
+            collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
+        else:
+            collect = Collect(
+                settings.episodes_per_round,
+                lambda: Exploring(agent.policy(planner), agent.proposal, settings.exploration),
+            )
+        choosing = [Learn(1, self.choose_members)] if settings.planning_members else []
+        return collect, Learn(self._updates, self.update), *choosing
+
+    def _updates(self, store: EpisodeStore) -> int:
+        settings = self._settings
+        wanted = math.ceil(settings.epochs * store.decisions / settings.batch_size)
+        return max(min(wanted, settings.most_updates or wanted), settings.fewest_updates)
+
+    def update(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        settings, compute = self._settings, self._agent.compute
+        self._notice_new_episodes(store)
+        shape = settings.members, settings.batch_size
+        places = torch.randint(store.decisions, shape, generator=source, device=source.device)
+        steps = store.transitions(self.samples(store).gather(1, places.cpu()), compute.device)
+        # Always in float32: the variances fall below what bf16 can resolve in a mean.
+        terms = self._model.losses(steps)
+        self._optimiser.step(terms["total"], settings.learning_rate)
+        return {name: term.detach() for name, term in terms.items()}
+
+    def samples(self, store: EpisodeStore) -> Tensor:
+        """[member, transition]: each member's own draw of the data, anew whenever the data grow."""
+        shape = self._settings.members, store.decisions
+        if not self._settings.bootstrap:
+            return torch.arange(store.decisions).expand(shape)
+        if self._samples.shape != shape:
+            source = generator(self._agent.seed, "bootstrap", store.decisions)
+            self._samples = torch.randint(store.decisions, shape, generator=source)
+        return self._samples
+
+    @torch.no_grad()
+    def choose_members(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        """By the squared error on what a member's own sample left out, or else on all the data."""
+        model, samples = self._model, self.samples(store)
+        rows = torch.randperm(store.decisions, generator=source, device=source.device)
+        rows = rows[:_MOST_ROWS_SCORED].cpu()
+        unseen = torch.ones_like(samples, dtype=torch.bool).scatter_(1, samples, False)[:, rows]
+        counted = (unseen | ~unseen.any(1, keepdim=True)).to(source.device)
+        errors, _ = model.errors(store.transitions(rows.expand(len(samples), -1), source.device))
+        scores = (errors.mean(-1) * counted).sum(1) / counted.sum(1)
+        best, members = scores.topk(len(model.chosen), largest=False)
+        model.chosen.copy_(members.sort().values)
+        return {"held_out_error": best.mean()}
+
+    def _notice_new_episodes(self, store: EpisodeStore) -> None:
+        if store.decisions == self._decisions_seen:
+            return
+        model, device = self._model, self._agent.compute.device
+        steps = store.transitions(torch.arange(self._decisions_seen, store.decisions), device)
+        self._decisions_seen = store.decisions
+        model.has_seen_an_end |= steps.terminated.any()
+        model.input_scale.absorb([model.inputs(steps.before, steps.actions)])
+        model.observation_scale.absorb([steps.after])
+        if self._settings.standardise_targets:
+            model.target_scale.absorb([model.targets(steps)])
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {
+            **prefixed("model", self._model.state_dict()),
+            **prefixed("optimiser", self._optimiser.snapshot()),
+            "decisions_seen": torch.tensor(self._decisions_seen),
+        }
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self._model.load_state_dict(section(snapshot, "model"))
+        self._optimiser.restore(section(snapshot, "optimiser"))
+        self._decisions_seen = int(snapshot["decisions_seen"])

@@ -1,0 +1,119 @@
+"""The ensemble, which predicts the observation's change and the reward, and its loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from foreplan.agents.pets.config import PETSSettings
+from foreplan.compute.stacked import StackedMLP
+from foreplan.core.actions import ActionSpace
+from foreplan.core.errors import ModelError, SettingsError
+from foreplan.core.functions import find_function
+from foreplan.core.observations import ObservationSpace
+from foreplan.data.store import Transitions
+from foreplan.nn.layers import activate, mlp
+from foreplan.nn.scaling import ActionFeatures, Standardiser
+from foreplan.planning.callbacks import Callback
+
+_BOUND_PENALTY = 0.01
+_NO_VARIANCE = -60.0
+
+
+def _callback(setting: str, name: str | None, *arguments: str) -> Callback | None:
+    if name is None:
+        return None
+    callback = Callback(f"agent.{setting} ({name})", find_function(name), *arguments)
+    if callback.extras:
+        raise ModelError(f"{callback.name} must take only ({', '.join(arguments)})")
+    return callback
+
+
+class Ensemble(nn.Module):
+    chosen: Tensor  # the members that plan
+    has_seen_an_end: Tensor
+    kept: Tensor  # 1 for a channel whose change is predicted, and 0 for one predicted whole
+
+    def __init__(
+        self, settings: PETSSettings, observations: ObservationSpace, actions: ActionSpace
+    ) -> None:
+        super().__init__()
+        if observations.image_channels:
+            raise SettingsError("pets learns from vectors only; for images use planet or tdmpc2")
+        size = self.observation_size = observations.vector_size
+        if any(channel >= size for channel in settings.absolute_channels):
+            raise SettingsError(f"agent.absolute_channels must be below the observation's {size}")
+        self.reward = _callback(
+            "reward", settings.reward, "observation", "action", "next_observation"
+        )
+        self.terminated = _callback("terminated", settings.terminated, "next_observation")
+        self._preprocess = _callback("preprocess", settings.preprocess, "observation")
+        self._feature_size = size
+        if self._preprocess is not None:
+            self._feature_size = len(self._preprocess.function(torch.zeros(2, size))[0])
+
+        inputs, outputs = self._feature_size + actions.size, size + (self.reward is None)
+        self.output_size, self._probabilistic = outputs, settings.probabilistic
+        self.action_features = ActionFeatures(actions)
+        self.input_scale, self.target_scale = Standardiser((inputs,)), Standardiser((outputs,))
+        widths = inputs, *settings.layers, outputs * (2 if settings.probabilistic else 1)
+        self.members = StackedMLP(
+            settings.members, widths, *activate(0, settings.activation, False)
+        )
+        for weight in self.members.weights:
+            std = 1 / (2 * weight.shape[1] ** 0.5)
+            nn.init.trunc_normal_(weight, std=std, a=-2 * std, b=2 * std)
+        self.min_log_variance = nn.Parameter(torch.full((outputs,), -10.0))
+        self.max_log_variance = nn.Parameter(torch.full((outputs,), 0.5))
+        self.observation_scale = Standardiser((size,))
+        self.termination_head = mlp(size, settings.termination_layers, 1, "relu")
+
+        self.register_buffer("chosen", torch.arange(settings.planning_members or settings.members))
+        self.register_buffer("has_seen_an_end", torch.tensor(False))
+        kept = torch.tensor([float(n not in settings.absolute_channels) for n in range(size)])
+        self.register_buffer("kept", kept, persistent=False)
+
+    def inputs(self, observation: Tensor, action: Tensor) -> Tensor:
+        """Before scaling."""
+        if self._preprocess is not None:
+            rows = observation.flatten(0, -2)
+            features = self._preprocess((len(rows), self._feature_size), rows).float()
+            observation = features.unflatten(0, observation.shape[:-1])
+        return torch.cat([observation, self.action_features(action)], -1)
+
+    def targets(self, steps: Transitions) -> Tensor:
+        """Before scaling."""
+        change = steps.after - self.kept * steps.before
+        return change if self.reward else torch.cat([change, steps.rewards[..., None]], -1)
+
+    def gaussian(self, raw: Tensor) -> tuple[Tensor, Tensor]:
+        """The members' outputs as a mean and a softly bounded log-variance, in scaled units."""
+        if not self._probabilistic:
+            return raw.float(), torch.full_like(raw, _NO_VARIANCE, dtype=torch.float32)
+        mean, unbounded = raw.float().chunk(2, -1)
+        capped = self.max_log_variance - F.softplus(self.max_log_variance - unbounded)
+        return mean, self.min_log_variance + F.softplus(capped - self.min_log_variance)
+
+    def end_logit(self, after: Tensor) -> Tensor:
+        logits: Tensor = self.termination_head(self.observation_scale(after))
+        return logits[..., 0].float()
+
+    def errors(self, steps: Transitions) -> tuple[Tensor, Tensor]:
+        """Squared errors and log-variances, for steps [member, row, ...]."""
+        inputs = self.input_scale(self.inputs(steps.before, steps.actions))
+        mean, log_variance = self.gaussian(self.members(inputs))
+        return (mean - self.target_scale(self.targets(steps))).square(), log_variance
+
+    def losses(self, steps: Transitions) -> dict[str, Tensor]:
+        errors, log_variance = self.errors(steps)
+        terms = {"squared_error": errors.mean()}
+        if self._probabilistic:
+            surprise = errors * (-log_variance).exp() + log_variance
+            width = (self.max_log_variance - self.min_log_variance).sum()
+            total = len(errors) * surprise.mean() + _BOUND_PENALTY * width
+        else:
+            total = len(errors) * terms["squared_error"]
+        if self.has_seen_an_end and self.terminated is None:
+            logits, ends = self.end_logit(steps.after), steps.terminated.float()
+            terms["termination"] = F.binary_cross_entropy_with_logits(logits, ends)
+            total = total + terms["termination"]
+        return {**terms, "total": total}

@@ -1,0 +1,119 @@
+"""The ensemble as a world model, with each way of sending particles through its members."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from foreplan.agents.pets.model import Ensemble
+from foreplan.core.observations import Observation
+from foreplan.core.protocols import Imagined, PlanningModel, State
+from foreplan.core.streams import Stream
+from foreplan.planning.planners import Propagation
+
+
+class Dealer:
+    """Deals each episode's rows to the members, as evenly as they divide.
+
+    Each group of as many neighbouring rows as there are members goes round the members, from a
+    random one. So a candidate's particles meet all members, and no sort is needed.
+    """
+
+    def __init__(self, stream: Stream, members: int, again_each_step: bool) -> None:
+        self._stream, self._members, self._again = stream, members, again_each_step
+        self._order: Tensor | None = None
+
+    def through(self, members: nn.Module, inputs: Tensor) -> Tensor:
+        count, episodes = self._members, self._stream.episodes
+        own = len(inputs) // episodes
+        if filler := -own % count:
+            inputs = F.pad(inputs.view(episodes, own, -1), (0, 0, 0, filler)).flatten(0, 1)
+        if self._order is None or self._again:
+            turns = (self._stream.uniform((own + filler) // count).flatten() * count).long()
+            places = (turns + torch.arange(count, device=turns.device)[:, None]) % count
+            firsts = torch.arange(0, len(inputs), count, device=turns.device)
+            self._order = (firsts + places).flatten()
+        dealt = inputs.index_select(0, self._order).view(count, len(inputs) // count, -1)
+        outputs: Tensor = members(dealt).flatten(0, 1)
+        outputs = torch.empty_like(outputs).index_copy_(0, self._order, outputs)
+        return (
+            outputs.view(episodes, own + filler, -1)[:, :own].flatten(0, 1) if filler else outputs
+        )
+
+
+@dataclass(frozen=True)
+class EnsembleWorld:
+    """The state is the observation. `members` runs the chosen ones, perhaps made faster."""
+
+    model: Ensemble
+    members: nn.Module
+    propagation: Propagation = "expectation"
+    particles: int = 1
+    noisy: bool = True
+    dealer: Dealer | None = None
+
+    @property
+    def noise_size(self) -> int:
+        draws = {"expectation": 0, "mm": 2}.get(self.propagation, 1)
+        return draws * self.model.output_size
+
+    def for_planning(self) -> PlanningModel:
+        if self.propagation not in ("ts1", "ts-inf"):
+            return PlanningModel(self)
+        return PlanningModel(self, per_rollout=lambda stream: PlanningModel(self._dealt(stream)))
+
+    def _dealt(self, stream: Stream) -> Self:
+        return replace(
+            self, dealer=Dealer(stream, len(self.model.chosen), self.propagation == "ts1")
+        )
+
+    def initial(self, batch: int) -> State:
+        return (self.model.kept.new_zeros(batch, self.model.observation_size),)
+
+    def observe(
+        self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
+    ) -> State:
+        return (observation["vector"],)
+
+    def decode(self, state: State) -> Observation:
+        return {"vector": state[0]}
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
+        model, [before], rows = self.model, state, (len(action),)
+        drawn = self._draw(model.input_scale(model.inputs(before, action)), noise)
+        outputs, size = model.target_scale.invert(drawn), model.observation_size
+        after = torch.addcmul(outputs[:, :size], model.kept, before)
+        if self.propagation == "mm":
+            after = self._redraw_particles(after, noise[:, -size:])
+        reward = model.reward(rows, before, action, after) if model.reward else outputs[:, size]
+        continuation = None
+        if model.terminated is not None:
+            continuation = 1 - model.terminated(rows, after).clamp(0, 1)
+        elif model.has_seen_an_end:
+            continuation = (-model.end_logit(after)).sigmoid()
+        return Imagined((after,), reward, continuation)
+
+    def _draw(self, inputs: Tensor, noise: Tensor) -> Tensor:
+        size = self.model.output_size
+        if self.dealer is not None:
+            raw = self.dealer.through(self.members, inputs)
+            if not self.noisy:
+                return raw[:, :size].float()
+            mean, log_variance = self.model.gaussian(raw)
+            return torch.addcmul(mean, (log_variance / 2).exp(), noise)
+        raw = self.members(inputs.expand(len(self.model.chosen), -1, -1))
+        if self.propagation == "expectation":
+            return raw[..., :size].float().mean(0)
+        # One Gaussian with the moments of the members' mixture.
+        means, log_variances = self.model.gaussian(raw)
+        mean = means.mean(0)
+        variance = (log_variances.exp() + (means - mean).square()).mean(0)
+        return torch.addcmul(mean, variance.sqrt(), noise[:, :size])
+
+    def _redraw_particles(self, states: Tensor, noise: Tensor) -> Tensor:
+        clouds = states.view(-1, self.particles, states.shape[1])
+        mean = clouds.mean(1, keepdim=True)
+        std = (clouds - mean).square().mean(1, keepdim=True).sqrt()
+        return torch.addcmul(mean, std, noise.reshape(clouds.shape)).flatten(0, 1)

@@ -1,0 +1,146 @@
+"""TD-MPC2 on the shared loops: collect with the planner, then update once for each decision."""
+
+import copy
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from foreplan.agents.tdmpc2.config import TDMPC2Settings, recipe
+from foreplan.agents.tdmpc2.encoder import stack_and_shift
+from foreplan.agents.tdmpc2.loss import Chance, model_losses, policy_loss
+from foreplan.agents.tdmpc2.model import LatentWorld, Networks
+from foreplan.compute.hardware import Compute
+from foreplan.core.actions import ActionSpace, BoxActions
+from foreplan.core.errors import SettingsError
+from foreplan.core.observations import ObservationSpace
+from foreplan.core.protocols import PlanningModel, Policy
+from foreplan.core.settings import Settings, section
+from foreplan.core.streams import seeded_initialisation
+from foreplan.core.tensor_files import prefixed
+from foreplan.data.store import EpisodeStore
+from foreplan.nn.optimiser import Optimiser
+from foreplan.planning.planners import Planner
+from foreplan.planning.policy import PlanningPolicy, RandomPolicy
+from foreplan.planning.proposals import proposal_for
+from foreplan.runtime.agent import Collect, Learn
+
+
+class TDMPC2:
+    settings_type: ClassVar[type[Settings]] = TDMPC2Settings
+    recipe = staticmethod(recipe)
+
+    def __init__(
+        self,
+        settings: TDMPC2Settings,
+        observations: ObservationSpace,
+        actions: ActionSpace,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        if not isinstance(actions, BoxActions):
+            raise SettingsError("tdmpc2 needs Box actions; for Discrete ones use pets or planet")
+        self.settings, self.compute = settings, compute
+        self.proposal = proposal_for(actions, compute.device)
+        with seeded_initialisation(seed):
+            self.network = compute.fuse(
+                Networks(settings, observations, actions).to(compute.device)
+            )
+
+    @property
+    def world(self) -> LatentWorld:
+        return LatentWorld(self.network)
+
+    def planning_model(self, planner: Planner) -> PlanningModel:
+        return LatentWorld(self.compute.layerwise(self.network, planner.rows)).for_planning()
+
+    def policy(self, planner: Planner, exploration: float = 0) -> Policy:
+        return PlanningPolicy(self.planning_model(planner), self.proposal, planner, exploration)
+
+    def learner(self) -> "TDMPC2Learner":
+        return TDMPC2Learner(self)
+
+
+class TDMPC2Learner:
+    def __init__(self, agent: TDMPC2) -> None:
+        settings = self._settings = agent.settings
+        self._agent, networks = agent, agent.network
+        self._targets = copy.deepcopy(networks.values).requires_grad_(False)
+        self._target_weights = list(self._targets.parameters())
+        self._value_weights = [weights.detach() for weights in networks.values.parameters()]
+        paces = dict.fromkeys(["dynamics", "reward", "termination", "values"], 1.0)
+        paces["encoder"], clip = settings.encoder_rate_factor, settings.gradient_clip
+        self._optimisers = {
+            "model": Optimiser(networks, 1e-8, clip, paces=paces),
+            "policy": Optimiser(networks.policy, 1e-5, clip),
+        }
+        self._value_scale = torch.ones((), device=agent.compute.device)
+        self._episodes_seen = 0
+        self.rounds = settings.rounds
+
+    def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
+        agent, settings = self._agent, self._settings
+        if round_index == 0:
+            collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
+        else:
+            collect = Collect(
+                settings.episodes_per_round, lambda: agent.policy(planner, settings.exploration)
+            )
+
+        def updates(store: EpisodeStore) -> int:
+            fresh = sum(episode.decisions for episode in store.episodes[-collect.episodes :])
+            return max(round(fresh * settings.updates_per_decision), 1)
+
+        return collect, Learn(updates, self.update)
+
+    def update(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        settings, compute, networks = self._settings, self._agent.compute, self._agent.network
+        self._notice_new_episodes(store)
+        windows = store.sample(
+            settings.batch_size, settings.horizon, source, settings.horizon - 1, settings.frames - 1
+        ).to(compute.device)
+        if (frames := windows.observations.get("image")) is not None:
+            stacks = stack_and_shift(frames, settings.frames, settings.image_shift, source)
+            windows.observations["image"] = stacks
+        chance = Chance.draw(settings, windows.actions, source)
+        with compute.training():
+            terms, latents = model_losses(
+                networks, self._targets, settings, windows, chance, bool(networks.has_seen_an_end)
+            )
+        self._optimisers["model"].step(terms["total"], settings.learning_rate)
+        with compute.training():
+            terms["policy"] = policy_loss(
+                networks, settings, latents, windows.valid, chance, self._value_scale
+            )
+        self._optimisers["policy"].step(terms["policy"], settings.learning_rate)
+        torch._foreach_lerp_(self._target_weights, self._value_weights, settings.target_rate)
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _notice_new_episodes(self, store: EpisodeStore) -> None:
+        if not (episodes := store.episodes[self._episodes_seen :]):
+            return
+        self._episodes_seen += len(episodes)
+        networks = self._agent.network
+        networks.has_seen_an_end |= any(episode.terminated for episode in episodes)
+        standardises = self._settings.observation_scaling == "standardise"
+        if standardises and "vector" in episodes[0].observations:
+            networks.encoder.scale.absorb(each.observations["vector"] for each in episodes)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        return {
+            **prefixed("networks", self._agent.network.state_dict()),
+            **prefixed("targets", self._targets.state_dict()),
+            **prefixed("model", self._optimisers["model"].snapshot()),
+            **prefixed("policy", self._optimisers["policy"].snapshot()),
+            "value_scale": self._value_scale,
+            "episodes_seen": torch.tensor(self._episodes_seen),
+        }
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self._agent.network.load_state_dict(section(snapshot, "networks"))
+        self._targets.load_state_dict(section(snapshot, "targets"))
+        for name, optimiser in self._optimisers.items():
+            optimiser.restore(section(snapshot, name))
+        self._value_scale.copy_(snapshot["value_scale"])
+        self._episodes_seen = int(snapshot["episodes_seen"])

@@ -1,0 +1,146 @@
+"""TD-MPC2's settings and presets."""
+
+import math
+from typing import Any, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from foreplan.compute.hardware import ComputeSettings
+from foreplan.core.settings import Settings, unknown
+from foreplan.envs import control_suite
+from foreplan.envs.make import EnvSettings, most_decisions
+from foreplan.nn.normed import SIMPLEX_SIZE
+from foreplan.planning.presets import planner_preset
+from foreplan.runtime.agent import Recipe
+
+_SIZE_KEYS = "encoder_width", "encoder_layers", "hidden_size", "latent_size", "q_heads"
+PUBLISHED_SIZES = {
+    "1M": (256, 2, 384, 128, 2),
+    "5M": (256, 2, 512, 512, 5),
+    "19M": (1024, 3, 1024, 768, 5),
+    "48M": (1792, 4, 1792, 768, 5),
+    "317M": (4096, 5, 4096, 1376, 8),
+}
+
+
+class TDMPC2Settings(Settings):
+    """The defaults are the published recipe, at 5M parameters."""
+
+    # The model
+    size: str | None = None  # a published size, which sets the next five and is not kept
+    encoder_width: PositiveInt = 256
+    encoder_layers: PositiveInt = 2
+    hidden_size: PositiveInt = 512
+    latent_size: PositiveInt = Field(default=512, multiple_of=SIMPLEX_SIZE)
+    q_heads: int = Field(default=5, ge=2)
+    bins: int = Field(default=101, ge=2)
+    activation: Literal["mish", "silu"] = "mish"
+    observation_scaling: Literal["none", "symlog", "standardise"] = "none"
+    frames: PositiveInt = 3
+    conv_channels: PositiveInt = 32
+    conv_layers: tuple[tuple[PositiveInt, PositiveInt], ...] = Field(
+        default=((7, 2), (5, 2), (3, 2), (3, 1)), min_length=1
+    )  # kernel and stride
+    image_shift: NonNegativeInt = 3
+
+    # The loss
+    discount: float = Field(default=0.99, gt=0, lt=1)
+    horizon: PositiveInt = 3
+    step_decay: float = Field(default=0.5, gt=0, le=1)
+    consistency_weight: NonNegativeFloat = 20.0
+    reward_weight: NonNegativeFloat = 0.1
+    value_weight: NonNegativeFloat = 0.1
+    termination_weight: NonNegativeFloat = 1.0
+    entropy_weight: NonNegativeFloat = 1e-4
+    dropout: float = Field(default=0.01, ge=0, lt=1)
+    target_rate: float = Field(default=0.01, gt=0, le=1)
+    policy_steps: PositiveInt | None = None  # the window's first latents that train the policy
+
+    # Training
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 3e-4
+    encoder_rate_factor: PositiveFloat = 0.3
+    gradient_clip: PositiveFloat = 20.0
+    random_episodes: PositiveInt = 5
+    episodes_per_round: PositiveInt = 1
+    updates_per_decision: PositiveFloat = 1.0
+    rounds: PositiveInt = 1000
+    exploration: NonNegativeFloat = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_size(cls, values: Any) -> Any:
+        if (size := values.get("size")) is None:
+            return values
+        if (name := str(size).upper()) not in PUBLISHED_SIZES:
+            raise unknown("size", name, PUBLISHED_SIZES)
+        return {**values, **dict(zip(_SIZE_KEYS, PUBLISHED_SIZES[name], strict=True)), "size": None}
+
+
+_FAST: dict[str, Any] = {
+    "encoder_width": 128,
+    "hidden_size": 128,
+    "latent_size": 64,
+    "q_heads": 2,
+    "bins": 48,
+    "activation": "silu",
+    "observation_scaling": "standardise",
+    "conv_layers": ((4, 4), (4, 2)),
+    "image_shift": 1,
+    "dropout": 0.0,
+    "target_rate": 0.02,
+    "policy_steps": 1,
+    "learning_rate": 1e-3,
+    "episodes_per_round": 4,
+    "updates_per_decision": 0.5,
+    "rounds": 25,
+}
+_TINY: dict[str, Any] = {
+    **_FAST,
+    "encoder_width": 32,
+    "hidden_size": 32,
+    "latent_size": 16,
+    "q_heads": 3,
+    "conv_channels": 8,
+    "dropout": 0.01,
+    "batch_size": 16,
+    "episodes_per_round": 1,
+    "updates_per_decision": 1.0,
+    "rounds": 2,
+}
+_SEARCH = {
+    "paper": {"policy_candidates": 24},
+    "fast": {"population": 64, "iterations": 3, "elites": "count:8", "policy_candidates": 8},
+    "tiny": {"population": 32, "iterations": 2, "elites": "count:4", "policy_candidates": 4},
+}
+_MANY_ACTIONS = {"dog", "humanoid", "humanoid_CMU"}  # from twenty, the paper adds two iterations
+
+
+def discount_for(decisions: int) -> float:
+    return min(max(1 - 5 / decisions, 0.95), 0.995)
+
+
+def recipe(preset: str, env: EnvSettings) -> Recipe:
+    if (domain := control_suite.domain(env.id)) is not None:
+        env = env.with_defaults(action_repeat=2, camera=2 if domain == "quadruped" else 0)
+    if preset != "paper":
+        env = env.with_defaults(
+            image_size=32 if preset == "fast" else 16, shadows=False, draft=True
+        )
+    decisions = most_decisions(env)
+    discount = discount_for(decisions)
+    random_episodes = 1 if preset == "tiny" else max(math.ceil(1000 / decisions), 5)
+    own = {"paper": {}, "fast": _FAST, "tiny": _TINY}[preset]
+    settings = TDMPC2Settings(**own, discount=discount, random_episodes=random_episodes)
+    planner = planner_preset("tdmpc2", discount=discount, **_SEARCH[preset])
+    if preset == "paper" and domain in _MANY_ACTIONS:
+        planner = planner.replace(iterations=8)
+    compute = ComputeSettings(precision="fp32" if preset == "tiny" else "auto")
+    return Recipe(env, settings, planner, compute)

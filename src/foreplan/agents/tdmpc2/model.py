@@ -1,0 +1,135 @@
+"""The networks: encoder h, dynamics d, reward R, termination, values Q and policy p."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.agents.tdmpc2.config import TDMPC2Settings
+from foreplan.agents.tdmpc2.encoder import Encoder
+from foreplan.core.actions import BoxActions
+from foreplan.core.observations import Observation, ObservationSpace
+from foreplan.core.protocols import Imagined, PlanningModel, State
+from foreplan.core.streams import Stream
+from foreplan.nn.normed import NormedLinear
+from foreplan.nn.scaling import ActionFeatures
+from foreplan.nn.two_hot import TwoHot
+
+_LEAST_LOG_STD, _MOST_LOG_STD = -10, 2
+
+
+class Head(nn.Sequential):
+    """Two normed layers, then `last`."""
+
+    def __init__(self, settings: TDMPC2Settings, inputs: int, last: nn.Module) -> None:
+        width, ending = settings.hidden_size, settings.activation
+        super().__init__(
+            NormedLinear(inputs, width, ending), NormedLinear(width, width, ending), last
+        )
+
+    def forward(self, inputs: Tensor, dropout: Tensor | None = None) -> Tensor:
+        first, second, last = self
+        outputs: Tensor = last(second(first(inputs, dropout)))
+        return outputs
+
+
+class Networks(nn.Module):
+    """Actions are within ±1 here."""
+
+    has_seen_an_end: Tensor
+
+    def __init__(
+        self, settings: TDMPC2Settings, observations: ObservationSpace, actions: BoxActions
+    ) -> None:
+        super().__init__()
+        latent, width = settings.latent_size, settings.hidden_size
+        pair = latent + actions.size
+
+        def head(inputs: int, outputs: int) -> Head:
+            return Head(settings, inputs, nn.Linear(width, outputs))
+
+        self.action_features = ActionFeatures(actions)
+        self.encoder = Encoder(settings, observations)
+        self.dynamics = Head(settings, pair, NormedLinear(width, latent, "simnorm"))
+        self.reward = head(pair, settings.bins)
+        self.termination = head(latent, 1)
+        self.policy = head(latent, 2 * actions.size)
+        self.values = nn.ModuleList(head(pair, settings.bins) for _ in range(settings.q_heads))
+        self.two_hot = TwoHot(settings.bins)
+        self.register_buffer("has_seen_an_end", torch.tensor(False))
+        self.frames, self.latent_size = settings.frames, latent
+
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        for binned in (self.reward, *self.values):
+            nn.init.zeros_(binned.get_parameter("2.weight"))
+
+    def propose(self, latent: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The policy's action, and the log of its spread before the tanh."""
+        mean, raw = self.policy(latent).float().chunk(2, -1)
+        log_std = _LEAST_LOG_STD + (_MOST_LOG_STD - _LEAST_LOG_STD) / 2 * (raw.tanh() + 1)
+        return torch.addcmul(mean, log_std.exp(), noise).tanh(), log_std
+
+    def value_pair(
+        self, heads: nn.ModuleList, pair: Sequence[int], latent: Tensor, action: Tensor
+    ) -> Tensor:
+        """[2, ...]: the values that two of `heads` give."""
+        inputs = torch.cat([latent, action], -1)
+        values: Tensor = self.two_hot(torch.stack([heads[index](inputs) for index in pair]))
+        return values
+
+
+class LatentWorld:
+    """The networks as a `WorldModel`. A state is the latent and, if observed, the last frames."""
+
+    def __init__(self, networks: Networks) -> None:
+        self._networks, self._can_end = networks, bool(networks.has_seen_an_end)
+        self.noise_size = networks.action_features.size
+
+    def initial(self, batch: int) -> State:
+        zeros = self._networks.two_hot.places.new_zeros
+        return zeros(batch, self._networks.latent_size), zeros(batch, 0)
+
+    def observe(
+        self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
+    ) -> State:
+        frames = state[1]
+        if (image := observation.get("image")) is not None:
+            if action is None:
+                frames = image.repeat(1, 1, 1, self._networks.frames)
+            frames = torch.cat([frames[..., image.shape[-1] :], image], -1)
+            observation = {**observation, "image": frames}
+        return self._networks.encoder(observation), frames
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
+        networks = self._networks
+        inputs = torch.cat([state[0], networks.action_features(action)], -1)
+        latent, reward = networks.dynamics(inputs), networks.two_hot(networks.reward(inputs))
+        goes_on = (networks.termination(latent)[:, 0] <= 0).float() if self._can_end else None
+        return Imagined((latent,), reward, goes_on)
+
+    def for_planning(self) -> PlanningModel:
+        first_two = partial(self._value, [(0, 1)])
+        model = PlanningModel(self, None, first_two, self._prior, forget=lambda state: state[:1])
+        if (heads := len(self._networks.values)) == 2:
+            return model
+
+        def with_two_heads(stream: Stream) -> PlanningModel:
+            pairs = stream.uniform(heads).argsort(1)[:, :2].tolist()
+            return replace(model, terminal_value=partial(self._value, pairs))
+
+        return replace(model, per_rollout=with_two_heads)
+
+    def _prior(self, state: State, noise: Tensor) -> Tensor:
+        return self._networks.action_features.invert(self._networks.propose(state[0], noise)[0])
+
+    def _value(self, pairs: Sequence[Sequence[int]], state: State, noise: Tensor) -> Tensor:
+        """The rows are split evenly among `pairs`, which has one entry or one per episode."""
+        networks, [latent, *_] = self._networks, state
+        action, _ = networks.propose(latent, noise)
+        blocks = zip(pairs, latent.chunk(len(pairs)), action.chunk(len(pairs)), strict=True)
+        return torch.cat([networks.value_pair(networks.values, *block).mean(0) for block in blocks])

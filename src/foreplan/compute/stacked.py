@@ -1,0 +1,67 @@
+"""MLPs of one shape, stacked: one batched product per layer, or one packed product per member."""
+
+import copy
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.compute.linear import WORTH_PACKING, speed_up_linears
+
+
+class StackedMLP(nn.Module):
+    """[member, row, inputs] to [member, row, outputs]. The weights start at zero."""
+
+    def __init__(self, members: int, widths: Sequence[int], activation: nn.Module) -> None:
+        super().__init__()
+        shapes = list(pairwise(widths))
+        self.weights = nn.ParameterList(torch.zeros(members, *shape) for shape in shapes)
+        self.biases = nn.ParameterList(torch.zeros(members, 1, out) for _, out in shapes)
+        self.activation = activation
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Indexing a ParameterList costs as much as a small product.
+        (first, first_bias), *others = zip(
+            self.weights._parameters.values(), self.biases._parameters.values(), strict=True
+        )
+        outputs = torch.baddbmm(first_bias, inputs.to(first.dtype), first)
+        for weight, bias in others:
+            outputs = torch.baddbmm(bias, self.activation(outputs), weight)
+        return outputs
+
+    def select(self, members: Tensor) -> "StackedMLP":
+        """A copy that holds only these members."""
+        chosen = copy.deepcopy(self)
+        for tensors in chosen.parameters():
+            tensors.data = tensors.data[members]
+        return chosen
+
+
+class _MemberByMember(nn.Module):
+    """One member's activations stay in the cache from its first layer to its last."""
+
+    def __init__(self, stack: StackedMLP) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(nn.Sequential() for _ in stack.weights[0])
+        for index, member in enumerate(self.members):
+            layers: list[nn.Module] = []
+            for weight, bias in zip(stack.weights, stack.biases, strict=True):
+                layer = nn.Linear(*weight.shape[1:], device="meta")
+                own = {"weight": weight[index].T.contiguous(), "bias": bias[index, 0]}
+                layer.load_state_dict(own, assign=True)
+                layers += [layer.requires_grad_(False), stack.activation]
+            member.extend(map(copy.copy, layers[:-1]))  # type: ignore[operator]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack([net(own) for net, own in zip(self.members, inputs, strict=True)])
+
+
+def speed_up_stack(stack: StackedMLP, dtype: torch.dtype, rows: int, pack: bool) -> nn.Module:
+    """`rows` is each member's."""
+    if not pack or rows * max(w[0].numel() for w in stack.weights) < 4 * WORTH_PACKING:
+        return stack.to(dtype)
+    members = _MemberByMember(stack)
+    # The narrow first layer too, whose activation then comes free.
+    speed_up_linears(members, dtype, rows, pack, least=0)
+    return members

@@ -1,0 +1,1 @@
+"""Other libraries' checkpoints, as the settings and weights of a run."""

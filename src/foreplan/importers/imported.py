@@ -1,0 +1,22 @@
+"""What an importer finds in a checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from foreplan.envs.make import EnvSettings
+
+
+@dataclass(frozen=True)
+class Imported:
+    source: str
+    agent: str
+    env: EnvSettings
+    changes: dict[str, Any]  # to the agent's `paper` preset
+    weights: dict[str, Tensor]  # by our names; what the source lacks keeps its first value
+    notes: list[str] = field(default_factory=list)  # on what was assumed or approximated
+
+
+def linear(ours: str, theirs: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{ours}.{part}": weights[f"{theirs}.{part}"] for part in ("weight", "bias")}

@@ -1,0 +1,108 @@
+"""A single-task TD-MPC2 file, in any of its three key layouts."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from torch import Tensor
+
+from foreplan.core.errors import DataError
+from foreplan.core.settings import section
+from foreplan.envs import control_suite
+from foreplan.envs.make import EnvSettings
+from foreplan.importers.imported import Imported, linear
+
+_NUMBERED_PARTS = "weight", "bias", "ln.weight", "ln.bias"
+_PLAIN_HEAD = {"0": "0", "1": "0.ln", "3": "1", "4": "1.ln", "6": "2"}
+_PRE_RELEASE = {
+    "_encoder.state": {"1": "0", "2": "0.ln", "4": "1", "5": "1.ln"},
+    "_dynamics": {"0.0": "0", "0.1": "0.ln", "0.3": "1", "0.4": "1.ln", "0.6": "2", "1": "2.ln"},
+    "_reward": _PLAIN_HEAD,
+    "_pi": _PLAIN_HEAD,
+}
+_HEADS = {
+    "_dynamics": "dynamics",
+    "_reward": "reward",
+    "_pi": "policy",
+    "_termination": "termination",
+}
+_DOMAINS = {"cup": "ball_in_cup", "pointmass": "point_mass"}
+
+
+def recognises(weights: dict[str, Tensor]) -> bool:
+    return any(key.startswith("_dynamics.") for key in weights)
+
+
+def convert(weights: dict[str, Tensor], path: Path, env: str | None) -> Imported:
+    if "_task_emb.weight" in weights:
+        raise DataError(f"{path} is a multi-task model; foreplan imports single-task ones")
+    pre_release = "_dynamics.0.0.weight" in weights
+    theirs = _in_new_layout(weights, pre_release)
+    heads, bins, width = theirs["_Qs.params.2.weight"].shape
+    changes: dict[str, Any] = {
+        "agent.hidden_size": width,
+        "agent.latent_size": len(theirs["_dynamics.2.weight"]),
+        "agent.q_heads": heads,
+        "agent.bins": bins,
+        "agent.observation_scaling": "symlog" if pre_release else "none",
+    }
+    ours = {"has_seen_an_end": theirs["_pi.2.bias"].new_tensor("_termination.2.bias" in theirs)}
+    for prefix, name in _HEADS.items():
+        ours |= _normed_layers(name, section(theirs, prefix))
+    for head in range(heads):
+        own = {key: stacked[head] for key, stacked in section(theirs, "_Qs.params").items()}
+        ours |= _normed_layers(f"values.{head}", own)
+    if pixels := "_encoder.rgb.2.weight" in theirs:
+        changes["agent.conv_channels"] = len(theirs["_encoder.rgb.2.weight"])
+        for layer in (0, 2, 4, 6):
+            ours |= linear(f"encoder.convs.{layer}", f"_encoder.rgb.{layer + 2}", theirs)
+    else:
+        encoder = section(theirs, "_encoder.state")
+        changes["agent.encoder_width"] = len(encoder["0.weight"])
+        changes["agent.encoder_layers"] = sum(key.endswith("ln.weight") for key in encoder)
+        ours |= _normed_layers("encoder.dense", encoder)
+    notes = ["The file holds no planner, so the run has the published one."]
+    if pre_release:
+        notes.append("This is the pre-release layout, whose observations go through symlog.")
+    task = EnvSettings(id=env or _task_named_by(path), pixels=pixels)
+    return Imported("TD-MPC2", "tdmpc2", task, changes, ours, notes)
+
+
+def _in_new_layout(weights: dict[str, Tensor], pre_release: bool) -> dict[str, Tensor]:
+    renamed = {}
+    for key, value in weights.items():
+        if numbered := re.fullmatch(r"_Qs\.params\.(\d+)", key):
+            layer, part = divmod(int(numbered[1]), len(_NUMBERED_PARTS))
+            key = f"_Qs.params.{layer}.{_NUMBERED_PARTS[part]}"
+        for prefix, layers in _PRE_RELEASE.items() if pre_release else ():
+            if old := re.fullmatch(rf"{re.escape(prefix)}\.([\d.]+)\.(weight|bias)", key):
+                key = f"{prefix}.{layers[old[1]]}.{old[2]}"
+        renamed[key] = value
+    return renamed
+
+
+def _normed_layers(name: str, theirs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Their normed layer is a Linear that holds its norm; ours holds both."""
+    ours = {}
+    for key, value in theirs.items():
+        layer, _, part = key.partition(".")
+        inner = "linear." if f"{layer}.ln.weight" in theirs and not part.startswith("ln.") else ""
+        ours[f"{name}.{layer}.{inner}{part}"] = value
+    return ours
+
+
+def _task_named_by(path: Path) -> str:
+    """Official files are named <task>-<seed>.pt, and training writes below logs/<task>/."""
+    if find_spec("dm_control"):
+        control_suite.register()
+    for name in (re.sub(r"-\d+$", "", path.stem), *reversed(path.resolve().parts)):
+        domain, _, task = name.replace("-", "_").partition("_")
+        env = f"{control_suite.PREFIX}{_DOMAINS.get(domain, domain)}-{task}-v0"
+        if env in gym.registry:
+            return env
+    raise DataError(
+        f"{path} does not say what task it was trained on; "
+        "name it, as in --env dm_control/walker-walk-v0"
+    )
