@@ -17,16 +17,24 @@ from foreplan.planning.presets import SEARCHES, revise
 
 pytestmark = pytest.mark.parametrize("agent", sorted(entry_points(group="foreplan.agents").names))
 
-SCHEDULE = {"agent.random_episodes": 16, "agent.episodes_per_round": 8, "agent.batch_size": 32}
+SCHEDULE = {"agent.episodes_per_round": 8, "agent.batch_size": 32}
+# With few episodes, a recurrent model learns by heart which way the wind blew in each.
+RANDOM_EPISODES = {("planet", "Cliff"): 400, ("pets", "Cliff"): 32, ("tdmpc2", "Cliff"): 32}
 LEARNS = {
     "planet": {
         "agent.updates_per_round": 250,
         "agent.learning_rate": 0.01,
-        "agent.rounds": 4,
+        "agent.rounds": 3,
+        "agent.weight_averaging": 0.95,
         "planner.model_noise": 0,
     },
-    "pets": {"agent.fewest_updates": 200, "agent.learning_rate": 0.01, "agent.rounds": 2},
-    "tdmpc2": {"agent.updates_per_decision": 1.5, "agent.learning_rate": 0.004, "agent.rounds": 4},
+    "pets": {
+        "agent.fewest_updates": 200,
+        "agent.learning_rate": 0.01,
+        "agent.rounds": 2,
+        "planner.particles": 24,
+    },
+    "tdmpc2": {"agent.updates_per_decision": 1.5, "agent.learning_rate": 0.002, "agent.rounds": 3},
 }
 ODD_SIZES = {
     "planet": {"agent.belief_size": 13, "agent.head_layers": [7, 5], "env.image_size": 48},
@@ -80,6 +88,7 @@ def without_times(run):
 )
 def test_learns_a_task(agent, tmp_path, env, untrained_at_most, trained):
     settings = SCHEDULE | LEARNS[agent]
+    settings["agent.random_episodes"] = RANDOM_EPISODES.get((agent, env), 16)
     before = train_run(env, tmp_path, settings, agent=agent, steps=0)
     assert fp.evaluate(before).mean < untrained_at_most
     assert fp.evaluate(train_run(env, tmp_path, settings, agent=agent)).mean > trained

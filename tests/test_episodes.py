@@ -129,12 +129,20 @@ def test_windows_are_true_stretches_of_one_episode(lengths, steps, overhang):
     for column in range(16):
         ticks = windows.observations["vector"][:, column][windows.valid[:, column]]
         index, moves = int(ticks[0]) // 1000, len(ticks) - 1
-        assert moves == min(steps, lengths[index])
+        if index % 2:
+            assert moves == min(steps, lengths[index])
+        else:  # a window runs on past an end
+            assert moves == min(steps, lengths[index] - int(ticks[0]) % 1000) > 0
         assert (ticks.diff() == 1).all()
         assert torch.equal(windows.actions[:moves, column], ticks[:-1])
         assert torch.equal(windows.rewards[:moves, column], ticks[:-1])
         ended = (ticks[1:] % 1000 == lengths[index]) & (index % 2 == 0)
         assert windows.terminated[:, column].nonzero().tolist() == ended.nonzero().tolist()
+
+
+def test_an_end_falls_on_every_step_of_a_window_alike():
+    ends = counting_store([20]).sample(4000, 5, generator(0)).terminated.sum(1)
+    assert ends.min() > 0.7 * ends.max()
 
 
 def test_every_step_of_short_and_long_episodes_is_drawn():

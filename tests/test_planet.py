@@ -1,6 +1,5 @@
 """What is particular to PlaNet."""
 
-
 import numpy as np
 import pytest
 import torch

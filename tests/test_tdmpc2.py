@@ -109,8 +109,8 @@ def test_learns_from_pixels(tmp_path):
         "agent.episodes_per_round": 8,
         "agent.rounds": 3,
         "agent.image_shift": 0,
-        "agent.learning_rate": 0.004,
-        "agent.encoder_rate_factor": 1,
+        "agent.learning_rate": 0.002,
+        "agent.batch_size": 64,
     }
     assert fp.evaluate(tdmpc2("Spot", tmp_path, settings)).mean > -7  # standing still scores −24
 

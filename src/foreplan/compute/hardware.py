@@ -86,11 +86,11 @@ def _has_bf16(device: torch.device) -> bool:
 
 def _packing_pays(device: torch.device) -> bool:
     """With AVX2 alone, the plain product is the faster one."""
-    return (
+    return bool(
         device.type == "cpu"
         and torch.backends.mkldnn.is_available()
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())  # false if oneDNN is held to AVX2
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # false if oneDNN is held to AVX2
     )
 
 

@@ -1,8 +1,9 @@
 """MLPs of one shape, stacked: one batched product per layer, or one packed product per member."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +23,10 @@ class StackedMLP(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         # Indexing a ParameterList costs as much as a small product.
-        (first, first_bias), *others = zip(
+        layers: Iterable[tuple[Any, Any]] = zip(
             self.weights._parameters.values(), self.biases._parameters.values(), strict=True
         )
+        (first, first_bias), *others = layers
         outputs = torch.baddbmm(first_bias, inputs.to(first.dtype), first)
         for weight, bias in others:
             outputs = torch.baddbmm(bias, self.activation(outputs), weight)
@@ -47,7 +49,7 @@ class _MemberByMember(nn.Module):
         for index, member in enumerate(self.members):
             layers: list[nn.Module] = []
             for weight, bias in zip(stack.weights, stack.biases, strict=True):
-                layer = nn.Linear(*weight.shape[1:], device="meta")
+                layer = nn.Linear(weight.shape[1], weight.shape[2], device="meta")
                 own = {"weight": weight[index].T.contiguous(), "bias": bias[index, 0]}
                 layer.load_state_dict(own, assign=True)
                 layers += [layer.requires_grad_(False), stack.activation]

@@ -106,8 +106,11 @@ class EpisodeStore:
         that far outside its episode, and is then pushed back in. With `history`, images begin that
         many frames early, and an episode's first frame stands for those before it.
         """
-        last_starts = np.maximum(self._lengths.values - steps, 0)
-        choices = last_starts + 1 + 2 * overhang
+        # If an end fell only on a window's last step, a recurrent model would count steps to
+        # foresee it. So windows run on past an end, into padding.
+        ended = self._ends.values[self._firsts.values + self._lengths.values - 1]
+        last_starts = np.maximum(self._lengths.values - np.where(ended, 1, steps), 0)
+        choices = last_starts + 1 + np.where(ended, 1, 2) * overhang
         reach = choices.cumsum()
         drawn = torch.randint(int(reach[-1]), (count,), generator=source, device=source.device)
         places = drawn.cpu().numpy()

@@ -22,6 +22,6 @@ class ContinuousCartPole(CartPoleEnv):
         # The parent checks its action against `action_space`.
         continuous, self.action_space = self.action_space, self._push_right
         try:
-            return super().step(1)
+            return super().step(1)  # type: ignore[no-untyped-call]
         finally:
             self.action_space = continuous

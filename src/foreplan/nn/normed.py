@@ -15,7 +15,7 @@ Ending = Literal["mish", "silu", "simnorm"]
 
 def simnorm(values: Tensor) -> Tensor:
     """A softmax within each group of eight."""
-    return values.unflatten(-1, (-1, SIMPLEX_SIZE)).softmax(-1).flatten(-2)
+    return torch.unflatten(values, -1, (-1, SIMPLEX_SIZE)).softmax(-1).flatten(-2)
 
 
 def _norm_mish(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def _norm_silu(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def _norm_simnorm(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     # Softmax is slow on groups this short. A normed value is too small for exp to overflow.
     normed = F.layer_norm(inputs, weight.shape, weight, bias).float()
-    raised = normed.clamp(-80, 80).exp().unflatten(-1, (-1, SIMPLEX_SIZE))
+    raised = torch.unflatten(normed.clamp(-80, 80).exp(), -1, (-1, SIMPLEX_SIZE))
     return (raised / raised.sum(-1, keepdim=True)).flatten(-2)
 
 

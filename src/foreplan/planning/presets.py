@@ -15,7 +15,7 @@ SEARCHES: dict[str, type[Planner]] = {
     "icem": ICEM,
     "random-shooting": RandomShooting,
 }
-ALGORITHMS = {**SEARCHES, "policy": PolicyAlone}
+ALGORITHMS: dict[str, type[Planner]] = {**SEARCHES, "policy": PolicyAlone}
 
 _PLANET = {"horizon": 12, "population": 1000, "iterations": 10, "elites": "count:100"}
 _PETS = {

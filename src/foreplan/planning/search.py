@@ -78,7 +78,7 @@ def _mean_score(score: Score, actions: Tensor, particles: int) -> Tensor:
     """A candidate's particles are neighbouring rows."""
     if particles == 1:
         return score(actions)
-    return score(actions.repeat_interleave(particles, 1)).unflatten(1, (-1, particles)).mean(2)
+    return score(actions.repeat_interleave(particles, 1)).view(len(actions), -1, particles).mean(2)
 
 
 def _trace(

@@ -95,11 +95,11 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         planner = CEM(horizon=4, population=32, iterations=2, elites=EliteCount(4), particles=2)
         return Recipe(env, PETSSettings(**_TINY), planner, compute)
     planner = CEM(
-        horizon=20,
+        horizon=30,
         population=64,
         iterations=2,
-        elites=EliteCount(6),
-        execute="best",
+        elites=EliteCount(12),
+        discount=0.97,
         noise_colour=1,
         initial_std=0.7,
         warm_start=True,

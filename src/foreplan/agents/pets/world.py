@@ -103,11 +103,11 @@ class EnsembleWorld:
                 return raw[:, :size].float()
             mean, log_variance = self.model.gaussian(raw)
             return torch.addcmul(mean, (log_variance / 2).exp(), noise)
-        raw = self.members(inputs.expand(len(self.model.chosen), -1, -1))
+        every: Tensor = self.members(inputs.expand(len(self.model.chosen), -1, -1))
         if self.propagation == "expectation":
-            return raw[..., :size].float().mean(0)
+            return every[..., :size].float().mean(0)
         # One Gaussian with the moments of the members' mixture.
-        means, log_variances = self.model.gaussian(raw)
+        means, log_variances = self.model.gaussian(every)
         mean = means.mean(0)
         variance = (log_variances.exp() + (means - mean).square()).mean(0)
         return torch.addcmul(mean, variance.sqrt(), noise[:, :size])

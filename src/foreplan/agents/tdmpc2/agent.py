@@ -67,7 +67,7 @@ class TDMPC2Learner:
         settings = self._settings = agent.settings
         self._agent, networks = agent, agent.network
         self._targets = copy.deepcopy(networks.values).requires_grad_(False)
-        self._target_weights = list(self._targets.parameters())
+        self._target_weights: list[Tensor] = list(self._targets.parameters())
         self._value_weights = [weights.detach() for weights in networks.values.parameters()]
         paces = dict.fromkeys(["dynamics", "reward", "termination", "values"], 1.0)
         paces["encoder"], clip = settings.encoder_rate_factor, settings.gradient_clip

@@ -49,6 +49,7 @@ class TDMPC2Settings(Settings):
         default=((7, 2), (5, 2), (3, 2), (3, 1)), min_length=1
     )  # kernel and stride
     image_shift: NonNegativeInt = 3
+    soft_ends: bool = False  # plan with the chance of an end, and not with its likelier side
 
     # The loss
     discount: float = Field(default=0.99, gt=0, lt=1)
@@ -94,6 +95,7 @@ _FAST: dict[str, Any] = {
     "observation_scaling": "standardise",
     "conv_layers": ((4, 4), (4, 2)),
     "image_shift": 1,
+    "soft_ends": True,
     "dropout": 0.0,
     "target_rate": 0.02,
     "policy_steps": 1,
@@ -115,7 +117,7 @@ _TINY: dict[str, Any] = {
     "updates_per_decision": 1.0,
     "rounds": 2,
 }
-_SEARCH = {
+_SEARCH: dict[str, dict[str, Any]] = {
     "paper": {"policy_candidates": 24},
     "fast": {"population": 64, "iterations": 3, "elites": "count:8", "policy_candidates": 8},
     "tiny": {"population": 32, "iterations": 2, "elites": "count:4", "policy_candidates": 4},

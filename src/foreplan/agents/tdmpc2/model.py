@@ -59,7 +59,7 @@ class Networks(nn.Module):
         self.values = nn.ModuleList(head(pair, settings.bins) for _ in range(settings.q_heads))
         self.two_hot = TwoHot(settings.bins)
         self.register_buffer("has_seen_an_end", torch.tensor(False))
-        self.frames, self.latent_size = settings.frames, latent
+        self.frames, self.latent_size, self._soft_ends = settings.frames, latent, settings.soft_ends
 
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
@@ -67,6 +67,10 @@ class Networks(nn.Module):
                 nn.init.zeros_(layer.bias)
         for binned in (self.reward, *self.values):
             nn.init.zeros_(binned.get_parameter("2.weight"))
+
+    def goes_on(self, latent: Tensor) -> Tensor:
+        logits: Tensor = self.termination(latent)[:, 0].float()
+        return (-logits).sigmoid() if self._soft_ends else (logits <= 0).float()
 
     def propose(self, latent: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's action, and the log of its spread before the tanh."""
@@ -109,8 +113,7 @@ class LatentWorld:
         networks = self._networks
         inputs = torch.cat([state[0], networks.action_features(action)], -1)
         latent, reward = networks.dynamics(inputs), networks.two_hot(networks.reward(inputs))
-        goes_on = (networks.termination(latent)[:, 0] <= 0).float() if self._can_end else None
-        return Imagined((latent,), reward, goes_on)
+        return Imagined((latent,), reward, networks.goes_on(latent) if self._can_end else None)
 
     def for_planning(self) -> PlanningModel:
         first_two = partial(self._value, [(0, 1)])
