@@ -1,3 +1,4 @@
+import importlib.util
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from foreplan.runtime.start import train_run as start
 from foreplan.runtime.training import Budget
 
 COMMAND = [sys.executable, "-m", "foreplan"]
+needs_suite = pytest.mark.skipif(not importlib.util.find_spec("shimmy"), reason="needs [dmc]")
 
 
 def train_run(env, out, overrides=(), *, agent="planet", preset="tiny", seed=0, **options):

@@ -15,7 +15,8 @@ import foreplan as fp
 from foreplan.core.tensor_files import read_tensors
 from foreplan.planning.presets import SEARCHES, revise
 
-pytestmark = pytest.mark.parametrize("agent", sorted(entry_points(group="foreplan.agents").names))
+LEARNERS = sorted(entry_points(group="foreplan.agents").names - {"own"})
+pytestmark = pytest.mark.parametrize("agent", LEARNERS)
 
 SCHEDULE = {"agent.episodes_per_round": 8, "agent.batch_size": 32}
 # With few episodes, a recurrent model learns by heart which way the wind blew in each.

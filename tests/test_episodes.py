@@ -1,6 +1,5 @@
 """Environments, the rollout loop and the store."""
 
-import importlib.util
 import subprocess
 import sys
 from contextlib import closing
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import train_run
+from helpers import needs_suite, train_run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,7 +23,6 @@ from foreplan.envs.batch import GymBatch
 from foreplan.envs.make import EnvSettings, make_env
 from foreplan.runtime.rollout import Rollout
 
-needs_suite = pytest.mark.skipif(not importlib.util.find_spec("shimmy"), reason="needs [dmc]")
 SWINGUP = "dm_control/cartpole-swingup-v0"
 
 

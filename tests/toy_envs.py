@@ -33,6 +33,14 @@ class Line(gym.Env):
         return self.x
 
 
+class Restorable(Line):
+    def snapshot(self):
+        return self.x
+
+    def restore(self, snapshot):
+        self.x = snapshot
+
+
 class PaysTheAction(Line):
     def step(self, action):
         observation, *_ = super().step(action)
@@ -161,6 +169,7 @@ class Spot(Line):
 
 for name, kind, limit, options in [
     ("Line", Line, 12, {}),
+    ("Restorable", Restorable, 12, {}),
     ("FromZero", Line, 3, {"start": 0.0, "high": 3.0}),
     ("PaysTheAction", PaysTheAction, 12, {}),
     ("ScrambledInfo", ScrambledInfo, 12, {}),

@@ -9,13 +9,16 @@ if TYPE_CHECKING:
     from foreplan.core.protocols import WorldModel as WorldModel
     from foreplan.jobs.comparing import compare as compare
     from foreplan.jobs.demo import demo as demo
+    from foreplan.jobs.diagnosing import diagnose as diagnose
     from foreplan.jobs.elites import elites as elites
+    from foreplan.jobs.importing import adopt as adopt
     from foreplan.jobs.importing import import_run as import_run
+    from foreplan.jobs.reports import write_report as write_report
     from foreplan.jobs.runs import dream as dream
     from foreplan.jobs.runs import train as train
     from foreplan.jobs.studies import plan_study as plan_study
     from foreplan.jobs.studies import run_study as run_study
-    from foreplan.jobs.studies import write_report as write_report
+    from foreplan.jobs.tuning import tune as tune
     from foreplan.planning.control import MPC as MPC
     from foreplan.planning.control import optimize as optimize
     from foreplan.planning.elites import EliteCount as EliteCount
@@ -38,10 +41,13 @@ _NAMES_BY_MODULE = {
     "core.protocols": ["Imagined", "WorldModel"],
     "jobs.comparing": ["compare"],
     "jobs.demo": ["demo"],
+    "jobs.diagnosing": ["diagnose"],
     "jobs.elites": ["elites"],
-    "jobs.importing": ["import_run"],
+    "jobs.importing": ["adopt", "import_run"],
+    "jobs.reports": ["write_report"],
     "jobs.runs": ["dream", "train"],
-    "jobs.studies": ["plan_study", "run_study", "write_report"],
+    "jobs.studies": ["plan_study", "run_study"],
+    "jobs.tuning": ["tune"],
     "planning.control": ["MPC", "optimize"],
     "planning.elites": ["EliteCount", "EliteRatio"],
     "planning.function_model": ["FunctionModel"],

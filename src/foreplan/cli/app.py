@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from foreplan.cli import run_commands, study_commands
+from foreplan.cli import planner_commands, run_commands, study_commands
 from foreplan.core.errors import ForeplanError
 
 app = typer.Typer(
@@ -22,8 +22,11 @@ app.command()(run_commands.dream)
 app.command()(study_commands.study)
 app.command()(study_commands.compare)
 app.command()(study_commands.elites)
+app.command()(planner_commands.tune)
+app.command()(planner_commands.diagnose)
 app.command()(run_commands.report)
 app.command("import")(run_commands.import_run)
+app.command()(run_commands.adopt)
 
 
 def main() -> None:

@@ -1,15 +1,15 @@
 """Results go to standard output; progress goes to standard error."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Show = Callable[[str, float, str], None]
 """Takes the stage, the share of it that is done, and a remark."""
 
@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_BARS = 0.2
 
 
 def print_json(content: Any) -> None:
-    print(json.dumps(content, allow_nan=False))
+    print(json.dumps(content, allow_nan=False, default=os.fspath))
 
 
 def print_lines(lines: Iterable[str], indent: str = "") -> None:

@@ -7,14 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import foreplan as fp
-from foreplan.cli.output import AsJson, planner_line, print_json, print_lines, progress
-
-RunPath = Annotated[Path, Argument(help="A folder that `foreplan train` wrote.")]
-Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
-Changes = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as planner.population=200."),
-]
+from foreplan.cli.options import AsJson, Changes, RunPath, Seed, parsed
+from foreplan.cli.output import planner_line, print_json, print_lines, progress
 
 
 def train(
@@ -32,7 +26,6 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train an agent. The same command again resumes."""
-    from foreplan.core.settings import parse_assignments
     from foreplan.report.page import REPORT_FILE
     from foreplan.report.run_report import summary
     from foreplan.runtime.training import Status
@@ -51,7 +44,7 @@ def train(
             seed=seed,
             minutes=minutes,
             steps=steps,
-            overrides=parse_assignments(changes or []),
+            overrides=parsed(changes),
             watch=watch,
         )
     if as_json:
@@ -67,15 +60,15 @@ def evaluate(
     run: RunPath,
     episodes: Annotated[int, Option(help="How many to play.")] = 10,
     seed: Seed = 0,
+    planner: Annotated[Path | None, Option(help="A planner's file, as `tune` writes.")] = None,
     changes: Changes = None,
     as_json: AsJson = False,
 ) -> None:
     """Returns, with an interval, and the time per decision."""
-    from foreplan.core.settings import parse_assignments
     from foreplan.study.verdict import interval_text, number
 
     with progress() as show:
-        loaded = fp.load(run, parse_assignments(changes or []))
+        loaded = fp.load(run, parsed(changes) | ({"planner.file": planner} if planner else {}))
         result = fp.evaluate(loaded, episodes, seed, watch=lambda done: show("playing", done, ""))
     if as_json:
         print_json(asdict(result))
@@ -108,9 +101,10 @@ def dream(
 
 
 def report(
-    folder: Annotated[Path, Argument(help="A run or a study.")], as_json: AsJson = False
+    folder: Annotated[Path, Argument(help="A run, study, tuning or diagnosis.")],
+    as_json: AsJson = False,
 ) -> None:
-    """Rebuild the HTML report of a run or study from its files."""
+    """Rebuild the HTML report of a folder from its files."""
     with progress():
         path = fp.write_report(folder)
     _print_path("report", path, as_json)
@@ -124,11 +118,26 @@ def import_run(
     as_json: AsJson = False,
 ) -> None:
     """Turn another library's checkpoint into a run."""
-    from foreplan.core.settings import parse_assignments
-
     with progress():
-        run = fp.import_run(path, out, env=env, overrides=parse_assignments(changes or []))
-    settings, planner = run.settings, run.planner.flat()
+        run = fp.import_run(path, out, env=env, overrides=parsed(changes))
+    _print_new_run(run, as_json)
+
+
+def adopt(
+    model: Annotated[str, Argument(help="module:function, which gives a world model.")],
+    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
+    out: Annotated[Path, Option(help="The new run's folder.")],
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn your own model into a run."""
+    with progress():
+        run = fp.adopt(model, env, out, overrides=parsed(changes))
+    _print_new_run(run, as_json)
+
+
+def _print_new_run(run: "fp.Run", as_json: bool) -> None:
+    out, settings, planner = run.path, run.settings, run.planner.flat()
     if as_json:
         names = {"run": str(out), "agent": settings.agent_name, "env": settings.env.id}
         print_json({**names, "planner": planner, "notes": settings.origin})

@@ -1,6 +1,5 @@
 """Commands that compare planner settings."""
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -8,18 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 import foreplan as fp
-from foreplan.cli.output import AsJson, duration, print_json, print_lines, print_table, progress
+from foreplan.cli.options import AsJson, Workers, parsed, worker_count
+from foreplan.cli.output import duration, print_json, print_lines, print_table, progress
 from foreplan.core.errors import SettingsError
 
 if TYPE_CHECKING:
     from foreplan.jobs.findings import Findings
     from foreplan.study.forecast import Forecast
-
-_MOST_WORKERS_BY_DEFAULT = 8
-
-Workers = Annotated[
-    int | None, Option(help="Local processes; by default one per core, up to eight.")
-]
 
 
 def demo(
@@ -29,7 +23,7 @@ def demo(
 ) -> None:
     """Train PlaNet on Pendulum, study count against ratio, and report."""
     with progress(resumable=True) as show:
-        done = fp.demo(out, workers=_workers(workers), watch=lambda name, x: show(name, x, ""))
+        done = fp.demo(out, workers=worker_count(workers), watch=lambda name, x: show(name, x, ""))
     if as_json:
         print_json({**done.study.as_json(), "evaluation": asdict(done.evaluation)})
         return
@@ -47,7 +41,7 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """A paired comparison of planner settings. The same command again finishes it."""
-    workers = 1 if cluster and workers is None else _workers(workers)
+    workers = 1 if cluster and workers is None else worker_count(workers)
     if dry_run:
         with progress():
             forecast = fp.plan_study(spec, out, workers=workers)
@@ -87,9 +81,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """A study's statistics on anyone's per-episode results."""
-    from foreplan.core.settings import parse_assignments
-
-    columns = {ours: str(yours) for ours, yours in parse_assignments(column or []).items()}
+    columns = {ours: str(yours) for ours, yours in parsed(column).items()}
     findings = fp.compare(
         results,
         out,
@@ -142,13 +134,6 @@ def elites(
     ]
     print_table(*table_of("", shown)[1:])
     print_lines([f"Plot: {out}"])
-
-
-def _workers(asked: int | None) -> int:
-    if asked is not None:
-        return asked
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_WORKERS_BY_DEFAULT)
 
 
 def _print_findings(findings: "Findings", titles: list[str]) -> None:

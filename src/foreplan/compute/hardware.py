@@ -69,6 +69,13 @@ class Compute:
         speed_up_linears(snapshot, self._dtype, rows, _packing_pays(self.device))
         return snapshot
 
+    def own(self, module: nn.Module, rows: int) -> nn.Module:
+        """A fast copy of a user's module, whose other layers may not take bf16."""
+        snapshot = copy.deepcopy(module).requires_grad_(False).eval()
+        if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
+            speed_up_linears(snapshot, self._dtype, rows, _packing_pays(self.device), plain=True)
+        return snapshot
+
     def fuse(self, module: Module) -> Module:
         """Lets the `Fusible` layers of `module` run compiled, in training too."""
         allow_fusing(module, self._compile != "off" and has_compiler())
@@ -80,7 +87,7 @@ class Compute:
 
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return _packing_pays(device) and bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -10,46 +10,61 @@ WORTH_PACKING = 2_000_000  # multiply-adds; below this, oneDNN's cost per call o
 _FUSED_ACTIVATIONS: dict[type[nn.Module], str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
 
 
-class CastLinear(nn.Module):
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype) -> None:
+class _FastLinear(nn.Module):
+    """With `plain`, it can stand in for any Linear layer: it has its fields, and gives float32."""
+
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype, plain: bool) -> None:
         super().__init__()
-        self._layer = layer.to(dtype)
+        self._dtype, self._plain = dtype, plain
+        if plain:
+            self.in_features, self.out_features = layer.in_features, layer.out_features
+            self.weight, self.bias = layer.weight, layer.bias
+        self._weight = layer.weight.detach().to(dtype)
+        self._bias = None if layer.bias is None else layer.bias.detach().to(dtype)
 
+
+class CastLinear(_FastLinear):
     def forward(self, inputs: Tensor) -> Tensor:
-        return F.linear(inputs.to(self._layer.weight.dtype), self._layer.weight, self._layer.bias)
+        outputs = F.linear(inputs.to(self._dtype), self._weight, self._bias)
+        return outputs.float() if self._plain else outputs
 
 
-class PackedLinear(nn.Module):
+class PackedLinear(_FastLinear):
     """The weights are reordered once, for oneDNN's kernels. These operators are private."""
 
-    def __init__(self, layer: nn.Linear, dtype: torch.dtype, rows: int) -> None:
-        super().__init__()
-        self._dtype, self._bias = dtype, layer.to(dtype).bias
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows)
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype, plain: bool, rows: int) -> None:
+        super().__init__(layer, dtype, plain)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
         self.activation = "none"
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.to(self._dtype).contiguous()
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
-            inputs, self._packed, self._bias, self.activation, [], ""
+            inputs, self._weight, self._bias, self.activation, [], ""
         )
-        return outputs
+        return outputs.float() if self._plain else outputs
 
 
 def speed_up_linears(
-    module: nn.Module, dtype: torch.dtype, rows: int, pack: bool, least: int = WORTH_PACKING
+    module: nn.Module,
+    dtype: torch.dtype,
+    rows: int,
+    pack: bool,
+    least: int = WORTH_PACKING,
+    plain: bool = False,
 ) -> None:
     """Replace, in place, every Linear layer inside `module`."""
     for parent in list(module.modules()):
         for name, layer in list(parent.named_children()):
-            if not isinstance(layer, nn.Linear):
+            # A subclass or a hook may compute something else.
+            if type(layer) is not nn.Linear or layer._forward_hooks or layer._forward_pre_hooks:
                 continue
             # In bf16 the plain product goes to oneDNN too, and reorders its weights every time.
             if pack and (dtype == torch.bfloat16 or rows * layer.weight.numel() >= least):
-                setattr(parent, name, PackedLinear(layer, dtype, rows))
+                setattr(parent, name, PackedLinear(layer, dtype, plain, rows))
             elif dtype != layer.weight.dtype:
-                setattr(parent, name, CastLinear(layer, dtype))
-        if isinstance(parent, nn.Sequential):
+                setattr(parent, name, CastLinear(layer, dtype, plain))
+        if type(parent) is nn.Sequential:
             _fuse_activations(parent)
 
 

@@ -49,10 +49,11 @@ class BoxActions(Settings):
         parts = low, high, (near + far) / 2, (far - near) / 2
         return Bounds(*(torch.tensor(part, dtype=torch.float32, device=device) for part in parts))
 
-    def to_env(self, action: Tensor) -> Any:
+    def to_env(self, actions: Tensor) -> list[Any]:
+        """Each row as the environment takes it."""
         # A float64 bound may lie just inside its float32 neighbour.
-        inside = np.clip(action.cpu().numpy(), self.low, self.high)
-        return inside.astype(self.dtype).reshape(self.shape)
+        inside = np.clip(actions.cpu().numpy(), self.low, self.high).astype(self.dtype)
+        return [row.reshape(self.shape) for row in inside]
 
 
 class DiscreteActions(Settings):
@@ -60,8 +61,8 @@ class DiscreteActions(Settings):
     size: PositiveInt
     start: int = 0
 
-    def to_env(self, action: Tensor) -> Any:
-        return np.int64(action.item())
+    def to_env(self, actions: Tensor) -> list[Any]:
+        return list(actions.cpu().numpy())
 
 
 ActionSpace = Annotated[BoxActions | DiscreteActions, Field(discriminator="kind")]

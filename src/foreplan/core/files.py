@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -40,7 +40,7 @@ def write_versioned(path: Path, version: int, settings: Settings) -> None:
     write_atomic(path, json.dumps({"format_version": version, **content}, indent=2) + "\n")
 
 
-def read_versioned(path: Path, newest: int, kind: type[Stored]) -> Stored:
+def read_versioned(path: Path, newest: int, kind: Callable[..., Stored]) -> Stored:
     try:
         content: dict[str, Any] = dict(json.loads(path.read_bytes()))
         version = int(content.pop("format_version"))

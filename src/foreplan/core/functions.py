@@ -1,8 +1,11 @@
 """A user's function as a setting: stored as `module:name`, and imported from their Python path."""
 
+import hashlib
+import importlib.util
 import pkgutil
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -31,3 +34,14 @@ def find_function(name: str) -> Callable[..., Any]:
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingsError(f"cannot import {name}: {error}; put it on your Python path") from None
     return function
+
+
+def source_digest(name: str) -> str:
+    """Changes when the module of `module:name` is edited, so that old results are not reused."""
+    try:
+        spec = importlib.util.find_spec(name.partition(":")[0])
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or not spec.has_location:
+        return ""
+    return hashlib.sha256(Path(str(spec.origin)).read_bytes()).hexdigest()

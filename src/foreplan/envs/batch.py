@@ -48,11 +48,12 @@ class GymBatch:
 
     def step(self, action: Tensor, live: Sequence[bool]) -> Transition:
         self._decisions += 1
-        outcomes = [(0.0, False, False, 0)] * len(live)
+        outcomes, actions = [(0.0, False, False, 0)] * len(live), self._actions.to_env(action)
         for row in _rows(live):
             with self._blame(row):
-                step = self._envs[row].step(self._actions.to_env(action[row]))
-                observation, reward, terminated, truncated, info = step
+                observation, reward, terminated, truncated, info = self._envs[row].step(
+                    actions[row]
+                )
                 if not math.isfinite(reward):
                     raise EnvError(f"the reward is {reward}")
                 self._latest[row] = self._observations.encode(observation)
@@ -63,6 +64,9 @@ class GymBatch:
             torch.tensor(rewards, dtype=torch.float64),
             *map(torch.tensor, others),
         )
+
+    def env(self, row: int) -> gym.Env[Any, Any]:
+        return self._envs[row]
 
     def close(self) -> None:
         while self._envs:

@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -80,3 +81,19 @@ class Camera:
                 f"pixels need OpenGL, which did not start ({error}). On Debian or Ubuntu: "
                 "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
             ) from None
+
+
+def hold(env: gym.Env[Any, Any], repeat: int) -> Callable[[Any], tuple[float, bool]]:
+    """A decision's reward and end, with exact physics and the reward read once, at its last step.
+
+    The suite computes rewards in Python, at many times the cost of the physics.
+    """
+    inner: Any = env.unwrapped
+    task, physics, steps = inner.task, inner.physics, inner._env._n_sub_steps * repeat
+
+    def step(action: Any) -> tuple[float, bool]:
+        task.before_step(action, physics)
+        physics.step(steps)
+        return repeat * task.get_reward(physics), task.get_termination(physics) == 0
+
+    return step

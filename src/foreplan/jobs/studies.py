@@ -1,19 +1,16 @@
-"""Running a study, and rebuilding the report of a study or run."""
+"""Running a study."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from foreplan.core.errors import FolderError, WorkError
+from foreplan.core.errors import WorkError
 from foreplan.core.files import claim, require_ours
 from foreplan.data.csv_files import write_csv
 from foreplan.jobs.findings import Findings
-from foreplan.jobs.runs import report_run
 from foreplan.report.study_report import write_study_report
 from foreplan.runtime.executors import Executor
-from foreplan.runtime.run import load
-from foreplan.runtime.run_folder import SETTINGS_FILE
 from foreplan.study.design import resolve_design
 from foreplan.study.forecast import Forecast, forecast
 from foreplan.study.running import play_pending
@@ -49,7 +46,7 @@ def run_study(
         try:
             failures = play_pending(design, runs, folder, executor, watch)
         finally:
-            findings = _write_up(folder)
+            findings = write_up(folder)
     if failures:
         raise WorkError(
             f"{len(failures)} failed: {'; '.join(failures[:_FAILURES_NAMED])}. The other episodes "
@@ -69,19 +66,7 @@ def plan_study(
     return forecast(design, runs, folder, Executor(workers).workers)
 
 
-def write_report(folder: str | Path) -> Path:
-    """Rebuild the page of a run or a study from its files."""
-    path = Path(folder)
-    if (path / RECORD_FILE).is_file():
-        findings = _write_up(StudyFolder(path))
-        assert findings.report is not None
-        return findings.report
-    if (path / SETTINGS_FILE).is_file():
-        return report_run(load(path))
-    raise FolderError(f"{path} is not a run or a study: it has no {SETTINGS_FILE} or {RECORD_FILE}")
-
-
-def _write_up(folder: StudyFolder) -> StudyFindings:
+def write_up(folder: StudyFolder) -> StudyFindings:
     study = read_study(folder)
     columns = dict.fromkeys(["run", "arm", "episode", *(key for row in study.rows for key in row)])
     write_csv(folder.episodes_csv, study.rows, columns)

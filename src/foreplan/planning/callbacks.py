@@ -25,7 +25,8 @@ class Callback:
         except ValueError:  # built-ins such as torch.add
             self.extras = []
             return
-        self.extras = [extra for extra in ("step", "noise") if extra in signature.parameters]
+        named = {p.name for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL}
+        self.extras = [extra for extra in ("step", "noise") if extra in named]
         try:
             signature.bind(*arguments, **dict.fromkeys(self.extras))
         except TypeError as error:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 
+from foreplan.compute.hardware import Compute, ComputeSettings, Precision
 from foreplan.core.actions import ActionSpace, BoxActions, describe_actions
 from foreplan.core.errors import EnvError, ModelError, SettingsError
 from foreplan.core.observations import Observation, ObservationSpace, Part
@@ -79,7 +80,7 @@ class Controller:
         decision = self._policy.act(self._carry, batch, self._executed, draws)
         self._carry, self._executed, self._notes = decision
         self._decisions += 1
-        return self._actions.to_env(decision.action[0])
+        return self._actions.to_env(decision.action)[0]
 
     @property
     def trace(self) -> list[Refit]:
@@ -91,21 +92,41 @@ class MPC(Controller):
     """Model-predictive control with your own model: plan, execute one action, plan again."""
 
     def __init__(
-        self, model: WorldModel | PlanningModel, space: gym.Space[Any], planner: Planner
+        self,
+        model: WorldModel | PlanningModel,
+        space: gym.Space[Any],
+        planner: Planner,
+        *,
+        fast: Precision | Literal["auto"] | None = None,
     ) -> None:
+        """With `fast`, it plans in that precision with copies of the model's PyTorch modules."""
         actions = describe_actions(space)
-        if isinstance(model, FunctionModel):
-            model = model.for_planning((actions.size,) if isinstance(actions, BoxActions) else ())
-        elif isinstance(model, WorldModel):
-            model = PlanningModel(model)
-        elif not isinstance(model, PlanningModel):
-            raise ModelError(
-                f"{type(model).__name__} is not a world model; "
-                "wrap your functions as FunctionModel(dynamics, reward)"
-            )
         self.planner = as_planner(planner)
-        policy = PlanningPolicy(model, proposal_for(actions, CPU), self.planner)
+        compute = None if fast is None else Compute(ComputeSettings(precision=fast))
+        planning = as_planning_model(model, actions, compute, self.planner)
+        policy = PlanningPolicy(planning, proposal_for(actions, CPU), self.planner)
         super().__init__(policy, _as_vector, actions)
+
+
+def as_planning_model(
+    model: object,
+    actions: ActionSpace,
+    compute: Compute | None = None,
+    planner: Planner | None = None,
+) -> PlanningModel:
+    """With `compute` and `planner`, the PyTorch modules of a `FunctionModel` get the fast path."""
+    if isinstance(model, FunctionModel):
+        if compute is not None and planner is not None:
+            model = model.with_modules(lambda module: compute.own(module, planner.rows))
+        return model.for_planning((actions.size,) if isinstance(actions, BoxActions) else ())
+    if isinstance(model, WorldModel):
+        return PlanningModel(model)
+    if isinstance(model, PlanningModel):
+        return model
+    raise ModelError(
+        f"{type(model).__name__} is not a world model; "
+        "wrap your functions as FunctionModel(dynamics, reward)"
+    )
 
 
 def _as_vector(observation: Any) -> Observation:

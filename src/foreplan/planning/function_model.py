@@ -1,7 +1,10 @@
 """A world model made of a user's own functions."""
 
+import copy
+from collections.abc import Callable
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Imagined, PlanningModel, State
@@ -60,6 +63,22 @@ class FunctionModel:
         if self._terminated is not None:
             continuation = 1 - self._terminated(rows, after, step=step, noise=noise).clamp(0, 1)
         return Imagined((after, step + 1), reward, continuation)
+
+    def decode(self, state: State) -> Observation:
+        return {"vector": state[0]}
+
+    def modules(self) -> list[nn.Module]:
+        """The functions that are PyTorch modules."""
+        functions = (part.function for part in vars(self).values() if isinstance(part, Callback))
+        return [function for function in functions if isinstance(function, nn.Module)]
+
+    def with_modules(self, change: Callable[[nn.Module], nn.Module]) -> "FunctionModel":
+        changed = copy.copy(self)
+        for name, part in vars(self).items():
+            if isinstance(part, Callback) and isinstance(part.function, nn.Module):
+                setattr(changed, name, twin := copy.copy(part))
+                twin.function = change(part.function)
+        return changed
 
     def for_planning(self, action_shape: tuple[int, ...]) -> PlanningModel:
         """`action_shape` is (size,) for Box actions, and () for Discrete ones."""

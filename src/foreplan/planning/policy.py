@@ -8,11 +8,11 @@ from torch import Tensor
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Decision, PlanningModel, Policy, State
-from foreplan.core.streams import Draws
+from foreplan.core.streams import Draws, Stream
 from foreplan.planning.planners import Planner, PolicyAlone, WarmStart
 from foreplan.planning.proposals import Proposal
 from foreplan.planning.scoring import RolloutScore
-from foreplan.planning.search import Refit, search
+from foreplan.planning.search import Refit, SearchResult, search
 
 
 @dataclass(frozen=True)
@@ -38,26 +38,24 @@ class PlanningPolicy:
         self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
     ) -> Decision:
         world, model_noise = self.model.world, draws.stream("model")
-        warm = None if executed is None else WarmStart(*carry[:2])
+        warm = WarmStart(*carry[:2]) if carry[0].shape[1] == self.planner.horizon else None
         noise = model_noise.normal(world.noise_size) * self.planner.model_noise
         state = world.observe(carry[2:], executed, observation, noise)
         if isinstance(self.planner, PolicyAlone):
             return self._follow_prior((*carry[:2], *state), draws)
-        score = RolloutScore(self.model, state, self.planner, model_noise)
-        result = search(
-            self.planner,
-            self.proposal,
-            score,
-            draws.stream("candidates"),
-            len(draws.seeds),
-            warm,
-            score.prior_candidates(self.proposal),
-        )
+        result = self.plan(state, warm, draws, model_noise)
         action = result.actions[:, 0]
         if self.exploration:
             noise = self._exploration_noise(action.shape[1], draws)
             action = self.proposal.admit(torch.addcmul(action, result.spread[:, 0], noise))
         return Decision((*result.warm, *state), action, {"trace": result.trace})
+
+    def plan(
+        self, state: State, warm: WarmStart | None, draws: Draws, model_noise: Stream
+    ) -> SearchResult:
+        score = RolloutScore(self.model, state, self.planner, model_noise)
+        stream, injected = draws.stream("candidates"), score.prior_candidates(self.proposal)
+        return search(self.planner, self.proposal, score, stream, len(draws.seeds), warm, injected)
 
     def _follow_prior(self, carry: State, draws: Draws) -> Decision:
         assert self.model.prior is not None

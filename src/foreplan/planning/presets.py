@@ -1,11 +1,13 @@
 """Planners by name, and changes to a planner by key."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
 from foreplan.core.errors import SettingsError
+from foreplan.core.files import read_versioned, write_versioned
 from foreplan.core.settings import unknown
 from foreplan.planning.planners import CEM, ICEM, MPPI, Planner, PolicyAlone, RandomShooting
 
@@ -52,7 +54,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-PLANNER_KEYS = {"preset"}.union(*(kind.model_fields for kind in ALGORITHMS.values()))
+FORMAT_VERSION = 1  # of a planner's file
+FRESH_STARTS = {"preset", "file"}
+PLANNER_KEYS = FRESH_STARTS.union(*(kind.model_fields for kind in ALGORITHMS.values()))
 
 
 def planner_preset(name: str, **changes: Any) -> Planner:
@@ -63,7 +67,19 @@ def planner_preset(name: str, **changes: Any) -> Planner:
 
 
 def as_planner(value: Any) -> Planner:
-    """A planner, or the settings that one recorded."""
+    """A planner, the settings that one recorded, or the path of a file that `tune` wrote."""
+    if not isinstance(value, str | Path):
+        return _from_settings(value)
+    if not Path(value).is_file():
+        raise SettingsError(f"there is no planner file {value}; name one that `tune` wrote")
+    return read_versioned(Path(value), FORMAT_VERSION, lambda **values: _from_settings(values))
+
+
+def write_planner(path: Path, planner: Planner) -> None:
+    write_versioned(path, FORMAT_VERSION, planner)
+
+
+def _from_settings(value: Any) -> Planner:
     if isinstance(value, Planner):
         return value
     if not isinstance(value, Mapping):
@@ -72,8 +88,12 @@ def as_planner(value: Any) -> Planner:
 
 
 def revise(planner: Planner, changes: Mapping[str, Any]) -> Planner:
-    """Apply changes. `preset` starts afresh; `algorithm` keeps the settings that both have."""
+    """Apply changes. `preset` and `file` start afresh; `algorithm` keeps what both have."""
     changes = dict(changes)
+    if FRESH_STARTS.issubset(changes):
+        raise SettingsError("give a planner's preset or its file, not both")
+    if "file" in changes:
+        return revise(as_planner(str(changes.pop("file"))), changes)
     if "preset" in changes:
         return planner_preset(str(changes.pop("preset")), **changes)
     kind = _algorithm(changes["algorithm"]) if "algorithm" in changes else type(planner)
@@ -90,7 +110,7 @@ def revise(planner: Planner, changes: Mapping[str, Any]) -> Planner:
 def shareable(changes: Mapping[str, Any], algorithm: Any) -> dict[str, Any]:
     """Those of `changes`, meant for several algorithms, that this one leaves open."""
     kind = _algorithm(algorithm)
-    closed = kind.pinned | (PLANNER_KEYS - kind.model_fields.keys() - {"preset"})
+    closed = kind.pinned | (PLANNER_KEYS - kind.model_fields.keys() - FRESH_STARTS)
     return {key: value for key, value in changes.items() if key not in closed}
 
 
@@ -100,4 +120,4 @@ def _algorithm(name: Any) -> type[Planner]:
     return ALGORITHMS[name]
 
 
-AnyPlanner = Annotated[Planner, PlainValidator(as_planner), PlainSerializer(Planner.flat)]
+AnyPlanner = Annotated[Planner, PlainValidator(_from_settings), PlainSerializer(Planner.flat)]

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#a6a033")
@@ -36,6 +38,18 @@ def house_style() -> Iterator[None]:
 
 def new_figure(width: float = 7.5, height: float = 3.4) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def log_axis(axes: Axes, label: str, values: set[Any]) -> None:
+    axes.set_xscale("log")
+    ticks, least_gap = [min(values)], (max(values) / min(values)) ** 0.12
+    for value in sorted(values):
+        if value > ticks[-1] * least_gap:
+            ticks.append(value)
+    axes.set_xticks(ticks)
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlabel(label)
 
 
 def encode(figure: Figure, kind: str) -> bytes:

@@ -1,12 +1,14 @@
 """One self-contained HTML page: no script, and nothing fetched from anywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
 
 from foreplan.core.files import write_atomic
+from foreplan.report.figures import data_uri, encode, house_style
 from foreplan.report.tables import Table
 
 REPORT_FILE = "report.html"
@@ -24,6 +26,11 @@ class Section(NamedTuple):
     pictures: Sequence[Picture] = ()
     tables: Sequence[Table] = ()
     paragraph: str = ""
+
+
+def picture(draw: Callable[[], Figure], caption: str) -> Picture:
+    with house_style():
+        return Picture(data_uri(encode(draw(), "png"), "png"), caption)
 
 
 def write_page(folder: Path, title: str, sections: Sequence[Section]) -> Path:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from foreplan.report import run_plots
-from foreplan.report.figures import data_uri, encode, house_style
-from foreplan.report.page import Picture, Section, write_page
+from foreplan.report.figures import data_uri
+from foreplan.report.page import Picture, Section, picture, write_page
 from foreplan.report.tables import Table, cell
 from foreplan.report.video import dream_video
 from foreplan.runtime.run import Run
@@ -17,21 +17,18 @@ from foreplan.study.verdict import number
 def write_run_report(run: Run, dream: Dream | None) -> Path:
     metrics, settings = run.folder.read_metrics(), run.settings
     learning, dreaming = [], []
-    with house_style():
-        if any("returns" in row for row in metrics):
-            curve = data_uri(encode(run_plots.learning_curve(metrics), "png"), "png")
-            learning.append(Picture(curve, "Return. Dots are episodes, and lines their means."))
-        if any("losses" in row for row in metrics):
-            curves = data_uri(encode(run_plots.loss_curves(metrics), "png"), "png")
-            learning.append(Picture(curves, "The terms of the loss, as the mean of each round."))
-        if dream is not None:
-            if "image" in dream.imagined:
-                video = data_uri(dream_video(dream), "gif")
-                dreaming.append(
-                    Picture(video, "One episode beside the model, with the same actions.")
-                )
-            curves = data_uri(encode(run_plots.dream_curves(dream), "png"), "png")
-            dreaming.append(Picture(curves, "What happened, and what the model predicted."))
+    if any("returns" in row for row in metrics):
+        caption = "Return. Dots are episodes, and lines their means."
+        learning.append(picture(lambda: run_plots.learning_curve(metrics), caption))
+    if any("losses" in row for row in metrics):
+        caption = "The terms of the loss, as the mean of each round."
+        learning.append(picture(lambda: run_plots.loss_curves(metrics), caption))
+    if dream is not None:
+        if "image" in dream.imagined:
+            video = data_uri(dream_video(dream), "gif")
+            dreaming.append(Picture(video, "One episode beside the model, with the same actions."))
+        caption = "What happened, and what the model predicted."
+        dreaming.append(picture(lambda: run_plots.dream_curves(dream), caption))
     rows = [
         [key, cell(value)]
         for key, value in settings.flat().items()

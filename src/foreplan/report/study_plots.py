@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from foreplan.planning.search import Refit
-from foreplan.report.figures import COLOURS, new_figure, shorten
+from foreplan.report.figures import COLOURS, log_axis, new_figure, shorten
 from foreplan.study.analysis import Analysis, ArmSummary
 from foreplan.study.elite_spread import SpreadRow
 
@@ -29,7 +28,7 @@ def by_population(analysis: Analysis) -> Figure:
         arms = [summaries[name] for name in sweep.arms.values()]
         line = "--" if sweep.rule.startswith("ratio") else "-"
         _means(axes, [n * step for n in sweep.arms], arms, shorten(sweep.label), f"o{line}")
-    _log_axis(axes, "population", {n for sweep in analysis.sweeps for n in sweep.arms})
+    log_axis(axes, "population", {n for sweep in analysis.sweeps for n in sweep.arms})
     axes.set_ylabel("return")
     _legend(figure, axes)
     return figure
@@ -41,7 +40,7 @@ def by_compute(analysis: Analysis) -> Figure:
     arms = [arm for arm in analysis.arms if arm.settings.get("model_steps")]
     for arm, marker in zip(arms, cycle(_MARKERS)):
         _means(axes, [arm.settings["model_steps"]], [arm], shorten(arm.arm), marker)
-    _log_axis(axes, "model steps per decision", {arm.settings["model_steps"] for arm in arms})
+    log_axis(axes, "model steps per decision", {arm.settings["model_steps"] for arm in arms})
     axes.set_ylabel("return")
     _legend(figure, axes)
     return figure
@@ -87,7 +86,7 @@ def elite_spreads(rows: Sequence[SpreadRow]) -> Figure:
         corrected = np.array([row.spread_corrected for row in own], dtype=float)
         axes.plot(populations, [row.spread for row in own], "o-", color=colour, label=setting)
         axes.plot(populations, corrected, "s:", color=colour, label=f"{setting}, bias corrected")
-    _log_axis(axes, "population", {row.population for row in rows})
+    log_axis(axes, "population", {row.population for row in rows})
     axes.set_ylabel("spread of the elites")
     _legend(figure, axes)
     return figure
@@ -99,18 +98,6 @@ def _means(
     means = np.array([arm.mean for arm in arms], dtype=float)
     reaches = [(arm.interval[1] - arm.interval[0]) / 2 if arm.interval else 0 for arm in arms]
     axes.errorbar(places, means, reaches, fmt=form, label=label, capsize=3, markersize=5)
-
-
-def _log_axis(axes: Axes, label: str, values: set[Any]) -> None:
-    axes.set_xscale("log")
-    ticks, least_gap = [min(values)], (max(values) / min(values)) ** 0.12
-    for value in sorted(values):
-        if value > ticks[-1] * least_gap:
-            ticks.append(value)
-    axes.set_xticks(ticks)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlabel(label)
 
 
 def _legend(figure: Figure, axes: Axes) -> None:

@@ -4,10 +4,11 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ _CONNECT_SECONDS = 10
 class Executor:
     workers: int = 1
     cluster: str | None = None
+    pool: ProcessPoolExecutor | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.workers <= MOST_WORKERS:
@@ -31,43 +33,63 @@ class Executor:
         if self.cluster is not None and self.workers > 1:
             raise SettingsError("give workers or a cluster, not both")
 
+    @contextmanager
+    def kept_open(self) -> Iterator["Executor"]:
+        """For several calls of `map`, since starting a worker takes seconds."""
+        with _open_pool(self.workers) if self.workers > 1 else nullcontext() as pool:
+            yield replace(self, pool=pool)
+
     def map(
-        self, function: Callable[[Job, Any], Result], tasks: Sequence[tuple[Job, Any]]
+        self,
+        function: Callable[[Job, Any], Result],
+        tasks: Sequence[tuple[Job, Any]],
+        may_start: Callable[[], bool] = lambda: True,
     ) -> Generator[tuple[Job, Result]]:
         """Gives each job with `function(job, payload)`, as it finishes.
 
         Jobs start in order. A payload is a large value that many jobs share, such as weights.
+        On this machine, a job is left out unless `may_start` allows it when its turn comes.
         """
         if self.cluster is not None and tasks:
             return _on_cluster(function, tasks, self.cluster)
+        waiting = (task for task in tasks if may_start())
         if self.workers > 1 and len(tasks) > 1:
-            return _in_processes(function, tasks, min(self.workers, len(tasks)))
-        return ((job, function(job, payload)) for job, payload in tasks)
+            return _in_processes(function, waiting, min(self.workers, len(tasks)), self.pool)
+        return ((job, function(job, payload)) for job, payload in waiting)
 
 
-def _in_processes(
-    function: Callable[[Job, Any], Result], tasks: Sequence[tuple[Job, Any]], workers: int
-) -> Generator[tuple[Job, Result]]:
+@contextmanager
+def _open_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
     # Spawned, since neither OpenMP nor a GL context survives a fork.
     context = multiprocessing.get_context("spawn")
     stop_reader, stop_writer = context.Pipe(duplex=False)
-    waiting = iter(tasks)
-    running: dict[Future[Result], Job] = {}
     pool = ProcessPoolExecutor(workers, context, _exit_when_closed, (stop_reader,))
     try:
-        while True:
-            for job, payload in islice(waiting, workers - len(running)):
-                running[pool.submit(function, job, payload)] = job
-            if not running:
-                return
-            for future in sorted(wait(running, return_when=FIRST_COMPLETED).done, key=_failed):
-                result = future.result()
-                yield running.pop(future), result
-    except BrokenProcessPool:
-        raise _worker_died(" or ".join(map(str, running.values()))) from None
+        yield pool
     finally:
         stop_writer.close()
         pool.shutdown(cancel_futures=True)
+
+
+def _in_processes(
+    function: Callable[[Job, Any], Result],
+    waiting: Iterator[tuple[Job, Any]],
+    workers: int,
+    kept: ProcessPoolExecutor | None,
+) -> Generator[tuple[Job, Result]]:
+    running: dict[Future[Result], Job] = {}
+    try:
+        with _open_pool(workers) if kept is None else nullcontext(kept) as pool:
+            while True:
+                for job, payload in islice(waiting, workers - len(running)):
+                    running[pool.submit(function, job, payload)] = job
+                if not running:
+                    return
+                for future in sorted(wait(running, return_when=FIRST_COMPLETED).done, key=_failed):
+                    result = future.result()
+                    yield running.pop(future), result
+    except BrokenProcessPool:
+        raise _worker_died(" or ".join(map(str, running.values()))) from None
 
 
 def _failed(future: Future[Any]) -> bool:

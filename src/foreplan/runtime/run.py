@@ -49,7 +49,7 @@ class Run:
     def planner(self) -> Planner:
         return self.settings.planner
 
-    def policy(self, planner: Planner | None = None) -> Controller:
+    def policy(self, planner: Planner | str | Path | None = None) -> Controller:
         """A controller with `reset` and `act`, which plans with the run's planner or yours."""
         policy = self.agent.policy(self.planner if planner is None else as_planner(planner))
         encode = self.settings.observations.encode
@@ -107,8 +107,8 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
                 f"{key} is fixed by training; a trained run takes only planner.*, compute.* "
                 "and env.max_steps"
             )
-    for name in (settings.env.id, *settings.agent.flat().values()):
-        _refuse_own_code(folder.path, str(name))
+    for name in settings.names_of_code():
+        _refuse_own_code(folder.path, name)
     run = Run(folder, settings)
     try:
         run.agent.network.load_state_dict(read_tensors(folder.weights))
@@ -120,8 +120,8 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
 
 def _refuse_own_code(folder: Path, name: str) -> None:
     """`module:name` imports that module, which must be the user's and not come with the run."""
-    module, names_module, _ = name.partition(":")
-    for entry in sys.path if names_module else ():
+    module = name.partition(":")[0]
+    for entry in sys.path:
         path = Path(entry, *module.split(".")).resolve()
         if path.is_relative_to(folder.resolve()) and any(path.parent.glob(f"{path.name}*")):
             raise FolderError(

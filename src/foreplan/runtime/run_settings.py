@@ -54,6 +54,11 @@ class RunSettings(Settings):
             return agent_class(info.data["agent_name"]).settings_type(**value)
         return value
 
+    def names_of_code(self) -> list[str]:
+        """Each `module:name` that the run imports from the user's Python path."""
+        values = self.env.id, *self.agent.flat().values()
+        return [value for value in values if isinstance(value, str) and ":" in value]
+
     def revise(self, changes: Mapping[str, Any]) -> "RunSettings":
         """Apply changes by dotted key, such as {"planner.population": 200}."""
         names = "env", "agent", "planner", "train", "compute"

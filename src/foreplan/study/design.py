@@ -8,9 +8,10 @@ from typing import Any
 
 from foreplan.compute.hardware import Compute, Precision
 from foreplan.core.errors import SettingsError
+from foreplan.core.functions import source_digest
 from foreplan.core.settings import Settings, differences, unknown
 from foreplan.planning.elites import EliteRatio
-from foreplan.planning.presets import AnyPlanner, revise, shareable
+from foreplan.planning.presets import FRESH_STARTS, AnyPlanner, revise, shareable
 from foreplan.runtime.run import Run, load
 from foreplan.study.spec import ArmName, Hypothesis, Pair, Spec
 
@@ -28,6 +29,11 @@ class Arm(Settings):
     name: str
     planner: AnyPlanner
     precision: Precision
+
+    def key(self, run: Subject, seed: int) -> str:
+        """Episodes are stored under this. Arms that resolve to the same settings share them."""
+        planner = {**self.planner.flat(), "elites": self.planner.elite_count}
+        return digest([run.fingerprint, planner, self.precision, seed])
 
     def described(self) -> dict[str, Any]:
         """Every setting and what follows from them, as the columns of `episodes.csv`."""
@@ -57,9 +63,7 @@ class Design(Settings):
     hypotheses: tuple[Hypothesis, ...]
 
     def key(self, run: Subject, arm: Arm) -> str:
-        """Episodes are stored under this. Arms that resolve to the same settings share them."""
-        planner = {**arm.planner.flat(), "elites": arm.planner.elite_count}
-        return _digest([run.fingerprint, planner, arm.precision, self.seed])
+        return arm.key(run, self.seed)
 
     def varied(self) -> list[str]:
         """The settings, derived ones included, that differ between arms."""
@@ -86,12 +90,16 @@ class Design(Settings):
 
 def resolve_design(spec: Spec, root: Path) -> tuple[Design, list[Run]]:
     runs = [load(root / path.expanduser()) for path in spec.runs]
-    subjects = _subjects(runs)
+    subjects = subjects_of(runs)
     changes = spec.changes_by_arm()
-    arms = [_arm(name, spec.planner, own, runs) for name, own in changes.items()]
+    arms = [
+        resolve_arm(name, _rooted(spec.planner, root), _rooted(own, root), runs)
+        for name, own in changes.items()
+    ]
     if len({arm.planner.population for arm in arms if arm.planner.rollouts}) > 1:
         for arm in arms:
-            if not {"elites", "preset"} & {*spec.planner, *changes[arm.name], *arm.planner.pinned}:
+            stated = {*spec.planner, *changes[arm.name], *arm.planner.pinned}
+            if stated.isdisjoint({"elites", *FRESH_STARTS}):
                 raise SettingsError(
                     f"the population varies, so arm {arm.name!r} must state its elite rule: add "
                     'elites = "count:10" or elites = "ratio:0.1" to [planner], [grid] or the arm'
@@ -117,7 +125,12 @@ def resolve_design(spec: Spec, root: Path) -> tuple[Design, list[Run]]:
     return design, runs
 
 
-def _subjects(runs: Sequence[Run]) -> list[Subject]:
+def _rooted(changes: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """A planner's file is relative to the spec, as its runs are."""
+    return {k: root / Path(str(v)).expanduser() if k == "file" else v for k, v in changes.items()}
+
+
+def subjects_of(runs: Sequence[Run]) -> list[Subject]:
     paths = [run.path.resolve() for run in runs]
     # The shortest ends of the paths that tell them apart.
     depth = next(
@@ -127,12 +140,13 @@ def _subjects(runs: Sequence[Run]) -> list[Subject]:
     for run, path in zip(runs, paths, strict=True):
         played_by = run.settings.model_dump(include={"env", "agent", "observations", "actions"})
         weights = hashlib.sha256(run.folder.weights.read_bytes()).hexdigest()
+        sources = [source_digest(name) for name in run.settings.names_of_code()]
         subjects.append(
             Subject(
                 name="/".join(path.parts[-depth:]),
                 agent=run.settings.agent_name,
                 env=run.settings.env.id,
-                fingerprint=_digest([played_by, weights, run.settings.compute.device]),
+                fingerprint=digest([played_by, weights, run.settings.compute.device, *sources]),
             )
         )
     if len({(subject.agent, subject.env) for subject in subjects}) > 1:
@@ -145,7 +159,9 @@ def _subjects(runs: Sequence[Run]) -> list[Subject]:
     return subjects
 
 
-def _arm(name: str, shared: Mapping[str, Any], own: Mapping[str, Any], runs: Sequence[Run]) -> Arm:
+def resolve_arm(
+    name: str, shared: Mapping[str, Any], own: Mapping[str, Any], runs: Sequence[Run]
+) -> Arm:
     changes = {**(shareable(shared, own["algorithm"]) if "algorithm" in own else shared), **own}
     precision = {"precision": changes.pop("precision")} if "precision" in changes else {}
     try:
@@ -183,5 +199,5 @@ def _varied(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

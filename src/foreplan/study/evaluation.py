@@ -1,6 +1,5 @@
 """How well a run plays, and how long it takes to decide."""
 
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,10 +14,7 @@ from foreplan.planning.presets import as_planner
 from foreplan.runtime.run import Run, as_run
 from foreplan.study.spec import MOST_EPISODES
 from foreplan.study.statistics import mean_interval
-
-_WARM_UP_DECISIONS = 2
-_TIMED_DECISIONS = range(3, 51)
-_TIMING_SECONDS = 1.0
+from foreplan.study.timing import time_decisions
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ def evaluate(
     run: Run | str | Path,
     episodes: int = 10,
     seed: int = 0,
-    planner: Planner | None = None,
+    planner: Planner | str | Path | None = None,
     watch: Callable[[float], None] = lambda share_done: None,
 ) -> Evaluation:
     """Play episodes that training never saw, with no exploration noise."""
@@ -54,7 +50,8 @@ def evaluate(
     returns, seeds, decisions, steps = map(
         list, zip(*map(outcomes.get, range(episodes)), strict=True)
     )
-    median, p95 = np.percentile(decision_times(run, planner), [50, 95]) * 1000
+    with closing(run.make_env()) as env:
+        timing = time_decisions(run, planner, env)
     return Evaluation(
         returns,
         float(np.mean(returns)),
@@ -62,25 +59,7 @@ def evaluate(
         seeds,
         decisions,
         steps,
-        float(median),
-        float(p95),
+        timing.median_ms,
+        timing.p95_ms,
         planner.flat(),
     )
-
-
-def decision_times(run: Run, planner: Planner) -> list[float]:
-    """Seconds for whole decisions, observation to action, warm and one episode at a time."""
-    policy, times = run.policy(planner), list[float]()
-    with closing(run.make_env()) as env:
-        observation, _ = env.reset(seed=0)
-        for decision in range(_WARM_UP_DECISIONS + _TIMED_DECISIONS[-1]):
-            began = time.perf_counter()
-            action = policy.act(observation)
-            if decision >= _WARM_UP_DECISIONS:
-                times.append(time.perf_counter() - began)
-            if len(times) in _TIMED_DECISIONS and sum(times) > _TIMING_SECONDS:
-                break
-            observation, _, terminated, truncated, _ = env.step(action)
-            if terminated or truncated:
-                observation, _ = env.reset()
-    return times

@@ -108,12 +108,14 @@ class TDMPC2Learner:
             terms, latents = model_losses(
                 networks, self._targets, settings, windows, chance, bool(networks.has_seen_an_end)
             )
-        self._optimisers["model"].step(terms["total"], settings.learning_rate)
+        annealed = min(self._optimisers["model"].steps / settings.annealing_updates, 1)
+        learning_rate = settings.learning_rate * settings.final_learning_rate_factor**annealed
+        self._optimisers["model"].step(terms["total"], learning_rate)
         with compute.training():
             terms["policy"] = policy_loss(
                 networks, settings, latents, windows.valid, chance, self._value_scale
             )
-        self._optimisers["policy"].step(terms["policy"], settings.learning_rate)
+        self._optimisers["policy"].step(terms["policy"], learning_rate)
         torch._foreach_lerp_(self._target_weights, self._value_weights, settings.target_rate)
         return {name: term.detach() for name, term in terms.items()}
 

@@ -67,6 +67,8 @@ class TDMPC2Settings(Settings):
     # Training
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 3e-4
+    annealing_updates: PositiveInt = 20_000  # over which the next factor takes hold
+    final_learning_rate_factor: PositiveFloat = 1.0
     encoder_rate_factor: PositiveFloat = 0.3
     gradient_clip: PositiveFloat = 20.0
     random_episodes: PositiveInt = 5
@@ -99,7 +101,8 @@ _FAST: dict[str, Any] = {
     "dropout": 0.0,
     "target_rate": 0.02,
     "policy_steps": 1,
-    "learning_rate": 1e-3,
+    "learning_rate": 1.2e-3,
+    "final_learning_rate_factor": 0.12,
     "episodes_per_round": 4,
     "updates_per_decision": 0.5,
     "rounds": 25,

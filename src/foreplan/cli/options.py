@@ -1,0 +1,33 @@
+"""The arguments and options that several commands take."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+_MOST_WORKERS_BY_DEFAULT = 8
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+RunPath = Annotated[Path, Argument(help="A folder that `foreplan train` wrote.")]
+Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as planner.population=200."),
+]
+Workers = Annotated[
+    int | None, Option(help="Local processes; by default one per core, up to eight.")
+]
+
+
+def parsed(assignments: list[str] | None) -> dict[str, Any]:
+    from foreplan.core.settings import parse_assignments
+
+    return parse_assignments(assignments or [])
+
+
+def worker_count(asked: int | None) -> int:
+    if asked is not None:
+        return asked
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_WORKERS_BY_DEFAULT)

@@ -1,0 +1,1 @@
+"""Whether the model or the planner limits a run's return."""

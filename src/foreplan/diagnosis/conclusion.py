@@ -1,0 +1,173 @@
+"""From the evidence of all episodes to a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from foreplan.diagnosis.records import (
+    LEARNED,
+    LEARNED_LARGE,
+    TRUE,
+    TRUE_LARGE,
+    Evidence,
+    Record,
+)
+from foreplan.study.open_loop import pooled
+from foreplan.study.statistics import holm, mean_interval, sign_flip_p
+from foreplan.study.verdict import interval_text, number
+
+Limit = Literal["model", "planner", "both", "neither", "inconclusive"]
+Interval = tuple[float, float] | None
+
+_ALPHA = 0.05
+_LEAST_SHARE_OF_RETURN = 0.05
+_LEAST_SHARE_OF_BEST_GAIN = 0.25
+# The change, the cause that a gain from it points to, and the two cells that it lies between.
+_CHANGES = (
+    ("a large search in the learned model", "planner", LEARNED, LEARNED_LARGE),
+    ("the simulator as the model, at the present search", "model", LEARNED, TRUE),
+    ("the simulator as the model, at the large search", "model", LEARNED_LARGE, TRUE_LARGE),
+)
+_ADVICE = {
+    "model": "The model limits the return. Train it longer, on more data, or larger.",
+    "planner": "The planner limits the return. Give it more search, or run `foreplan tune`.",
+    "both": "Both limit the return. More search is the cheaper mend: run `foreplan tune`.",
+    "neither": "Neither a perfect model nor more search would gain much, at this horizon.",
+    "inconclusive": "Inconclusive: these episodes do not show what limits the return.",
+}
+
+
+@dataclass(frozen=True)
+class Gain:
+    """In return per episode."""
+
+    change: str
+    cause: str
+    difference: float
+    interval: Interval
+    p_adjusted: float
+
+
+@dataclass(frozen=True)
+class Exploitation:
+    """Chosen plans at one size of search. The gap is predicted minus realised."""
+
+    model_steps: int
+    predicted: float
+    realised: float
+    gap: float
+    gap_interval: Interval
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    limit: Limit
+    mean: float
+    crossed: dict[str, float]  # the estimated return per episode of each model and search
+    gains: list[Gain]
+    margin: float  # the least gain that counts
+    open_loop: dict[str, dict[str, list[float]]]  # root mean square errors, from one step ahead
+    exploitation: list[Exploitation]
+    rank_agreement: float | None
+    rank_agreement_interval: Interval
+    stretch: int
+    verdict: list[str]
+    notes: list[str]
+
+
+def conclude(record: Record, evidence: Sequence[Evidence]) -> Conclusion:
+    cells = {name: np.array([e.crossed[name] for e in evidence]) for name in evidence[0].crossed}
+    mean, gains = float(cells[LEARNED].mean()), _gains(cells)
+    best_gain = max(float(returns.mean()) for returns in cells.values()) - mean
+    margin = max(_LEAST_SHARE_OF_RETURN * abs(mean), _LEAST_SHARE_OF_BEST_GAIN * best_gain)
+    limit = _limit(gains, margin)
+    open_loop = {
+        key: {"model": [r[0] for r in curve.roots()], "unchanged": [r[1] for r in curve.roots()]}
+        for key, curve in pooled([each.errors for each in evidence]).items()
+    }
+    exploitation = _exploitation(evidence)
+    ranks = [float(np.mean(each.rank_agreements)) for each in evidence if each.rank_agreements]
+    agreement = float(np.mean(ranks)) if ranks else None
+
+    verdict = [_ADVICE[limit], f"The run scores {number(mean)} over {len(evidence)} episodes."]
+    verdict += [
+        f"With {gain.change}: {number(gain.difference, '+')} (95% interval "
+        f"{interval_text(gain.interval)}, adjusted p = {gain.p_adjusted:.2g})."
+        for gain in gains
+    ]
+    verdict += _model_findings(open_loop["reward"], exploitation, record)
+    if agreement is not None:
+        verdict.append(f"Model and simulator rank the same candidates with ρ = {agreement:.2f}.")
+    notes = [
+        *record.notes,
+        f"Each planner took over for up to {record.stretch} decisions of each episode. Where that "
+        "is a part, its gain is scaled to the whole, and is a rough estimate.",
+        f"A gain counts if it is significant and above {number(margin)}.",
+    ]
+    if not exploitation:
+        notes.append("The environment does not repeat its episodes, so no plan could be checked.")
+    return Conclusion(
+        limit,
+        mean,
+        {name: float(returns.mean()) for name, returns in cells.items()},
+        gains,
+        margin,
+        open_loop,
+        exploitation,
+        agreement,
+        mean_interval(ranks),
+        record.stretch,
+        verdict,
+        notes,
+    )
+
+
+def _gains(cells: dict[str, np.ndarray]) -> list[Gain]:
+    changes = [(name, cause, cells[b] - cells[a]) for name, cause, a, b in _CHANGES if b in cells]
+    adjusted = holm([sign_flip_p(differences) for _, _, differences in changes])
+    return [
+        Gain(name, cause, float(differences.mean()), mean_interval(differences), p)
+        for (name, cause, differences), p in zip(changes, adjusted, strict=True)
+    ]
+
+
+def _limit(gains: Sequence[Gain], margin: float) -> Limit:
+    causes = {g.cause for g in gains if g.p_adjusted <= _ALPHA and g.difference > margin}
+    if causes:
+        return "both" if len(causes) == 2 else "model" if "model" in causes else "planner"
+    ruled_out = [g.interval is not None and g.interval[1] <= margin for g in gains]
+    return "neither" if len(gains) == len(_CHANGES) and all(ruled_out) else "inconclusive"
+
+
+def _exploitation(evidence: Sequence[Evidence]) -> list[Exploitation]:
+    rows = []
+    for steps in sorted({check.model_steps for each in evidence for check in each.plans}):
+        pairs = [
+            np.mean([(c.predicted, c.realised) for c in each.plans if c.model_steps == steps], 0)
+            for each in evidence
+            if each.plans
+        ]
+        predicted, realised = np.mean(pairs, 0).tolist()
+        interval = mean_interval([pair[0] - pair[1] for pair in pairs])
+        rows.append(Exploitation(steps, predicted, realised, predicted - realised, interval))
+    return rows
+
+
+def _model_findings(
+    reward: dict[str, list[float]], exploitation: Sequence[Exploitation], record: Record
+) -> list[str]:
+    ahead = min(record.question.present.planner.horizon, len(reward["model"]))
+    lines = [
+        f"{ahead} steps ahead, the reward is off by {number(reward['model'][ahead - 1])}; "
+        f"assuming that nothing changes, by {number(reward['unchanged'][ahead - 1])}."
+    ]
+    if exploitation:
+        least, most = exploitation[0], exploitation[-1]
+        lines.append(
+            f"The largest search's plans are predicted to earn {number(most.predicted)} and earn "
+            f"{number(most.realised)}: a gap of {number(most.gap, '+')}, against "
+            f"{number(least.gap, '+')} for the smallest."
+        )
+    return lines

@@ -1,0 +1,111 @@
+"""At single moments of an episode: do chosen plans pay as predicted, and are ranks right?"""
+
+from contextlib import closing
+from dataclasses import replace
+
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+
+from foreplan.core.episode import Episode
+from foreplan.core.protocols import State
+from foreplan.core.streams import Draws
+from foreplan.diagnosis.records import PlanCheck
+from foreplan.diagnosis.simulator import Simulator
+from foreplan.envs.make import make_env
+from foreplan.planning.elites import EliteCount
+from foreplan.planning.planners import MOST_STEPS_PER_ITERATION, Planner
+from foreplan.planning.policy import PlanningPolicy
+from foreplan.planning.proposals import proposal_for
+from foreplan.planning.scoring import RolloutScore
+from foreplan.runtime.run import Run
+
+_GROWTH = 0.25, 1, 2, 4  # of the population and of the iterations
+_PREDICTIONS = 16  # draws of the model's noise for a chosen plan
+_RANKED = 48
+
+
+def grown(planner: Planner, population: float, iterations: float) -> Planner:
+    """The same planner with more or less search. It keeps its share of elites and policy."""
+    most = MOST_STEPS_PER_ITERATION // (planner.horizon * planner.particles)
+    size = min(max(round(population), 2), most)
+    share = size / planner.population
+    changes = {
+        "population": size,
+        "iterations": min(max(round(iterations), 1), 1000),
+        "elites": EliteCount(min(max(round(planner.elite_count * share), 2), size)),
+        "policy_candidates": round(planner.policy_candidates * share),
+    }
+    return planner.replace(**{k: v for k, v in changes.items() if k not in planner.pinned})
+
+
+class Prober:
+    """Reaches a moment by replaying the episode's actions, so it needs no snapshots."""
+
+    def __init__(self, run: Run, planner: Planner, episode: Episode) -> None:
+        self._run, self._planner, self._episode = run, planner, episode
+        self._env = make_env(run.settings.env.replace(pixels=False))
+        self._proposal = proposal_for(run.settings.actions, run.compute.device)
+        self._model = run.agent.planning_model(grown(planner, _RANKED, 1))  # too small to compile
+
+    def close(self) -> None:
+        self._env.close()
+
+    def check_plans(self, time: int, state: State) -> list[PlanCheck]:
+        """Empty where the environment does not repeat itself."""
+        present, checks = self._planner, []
+        draws = Draws([self._episode.seed], time, self._run.compute.device)
+        sizes = [grown(present, present.population * n, present.iterations * n) for n in _GROWTH]
+        for planner in dict.fromkeys(sizes):
+            policy = PlanningPolicy(self._model, self._proposal, planner)
+            plan = policy.plan(state, None, draws, draws.stream("model")).actions
+            if not self._episode.terminated:
+                plan = plan[:, : self._episode.decisions - time]
+            if not self._replay(time):
+                return []
+            model = self._model
+            if model.terminal_value is not None:  # which has nothing to be compared with
+                model = replace(model, terminal_value=None, per_rollout=None)
+            score = RolloutScore(model, state, planner, draws.stream("prediction"))
+            rows = _PREDICTIONS * planner.particles
+            predicted = float(score(plan.expand(rows, *plan.shape[1:])[None]).mean())
+            realised = sum(r * planner.discount**n for n, r in enumerate(self._execute(plan[0])))
+            checks.append(
+                PlanCheck(model_steps=planner.model_steps, predicted=predicted, realised=realised)
+            )
+        return checks
+
+    def rank_agreement(self, time: int, state: State) -> float | None:
+        """Spearman's ρ over a search's first draws. None where the simulator scores all alike."""
+        episode, device = self._episode, self._run.compute.device
+        planner = grown(self._planner, _RANKED, 1)
+        if not self._replay(time):
+            return None
+        draws = Draws([episode.seed], time, device)
+        begun = planner.begin(self._proposal, 1, None)
+        drawn = planner.propose(begun, 0, self._proposal, draws.stream("ranked"))
+        actions = self._proposal.to_actions(self._proposal.confine(drawn))
+        simulator = Simulator(self._run.settings, self._model, episode.seed, lambda: self._env)
+        with closing(simulator):
+            simulator.note_present()
+            true = RolloutScore(simulator.for_planning(), state, planner, draws.stream("model"))
+            truth = true(actions)[0].cpu()
+        particles = actions.repeat_interleave(planner.particles, 1)
+        scores = RolloutScore(self._model, state, planner, draws.stream("model"))(particles)
+        belief = scores.view(-1, planner.particles).mean(1).nan_to_num(-torch.inf).cpu()
+        if len(truth.unique()) == 1:
+            return None
+        return float(spearmanr(belief, truth).statistic) if len(belief.unique()) > 1 else 0.0
+
+    def _replay(self, time: int) -> bool:
+        self._env.reset(seed=self._episode.seed)
+        return self._execute(self._episode.actions[:time]) == self._episode.rewards[:time].tolist()
+
+    def _execute(self, actions: Tensor) -> list[float]:
+        rewards = []
+        for action in self._run.settings.actions.to_env(actions):
+            _, reward, terminated, truncated, _ = self._env.step(action)
+            rewards.append(float(reward))
+            if terminated or truncated:
+                break
+        return rewards

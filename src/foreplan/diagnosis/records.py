@@ -1,0 +1,46 @@
+"""What a diagnosis is asked, and what each of its episodes gives. Both are stored."""
+
+from foreplan.core.settings import Settings
+from foreplan.planning.presets import AnyPlanner
+from foreplan.study.design import Arm, Subject
+from foreplan.study.open_loop import ErrorCurve
+
+FORMAT_VERSION = 1
+RECORD_FILE = "diagnosis.json"
+
+LEARNED, LEARNED_LARGE = "learned model, present search", "learned model, large search"
+TRUE, TRUE_LARGE = "simulator, present search", "simulator, large search"
+
+
+class Question(Settings):
+    run: Subject
+    present: Arm
+    large: AnyPlanner
+    episodes: int
+    seed: int
+
+
+class Record(Settings):
+    question: Question
+    stretch: int  # decisions for which each of the crossed planners takes over
+    has_snapshots: bool
+    plans_in_simulator: bool
+    notes: tuple[str, ...] = ()
+
+
+class PlanCheck(Settings):
+    """The plan that one search chose: its rewards in the model, and in the environment."""
+
+    model_steps: int
+    predicted: float
+    realised: float
+
+
+class Evidence(Settings):
+    """From one episode."""
+
+    total_reward: float
+    errors: dict[str, ErrorCurve]
+    plans: tuple[PlanCheck, ...]
+    rank_agreements: tuple[float, ...]
+    crossed: dict[str, float]  # the stretch's return under each planner, scaled to an episode

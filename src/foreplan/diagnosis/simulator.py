@@ -1,0 +1,111 @@
+"""The true simulator as a world model, by snapshot and restore."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import torch
+from torch import Tensor
+
+from foreplan.core.observations import Observation, stack
+from foreplan.core.protocols import Imagined, PlanningModel, State
+from foreplan.core.streams import Stream
+from foreplan.envs import control_suite
+from foreplan.envs.make import make_env
+from foreplan.envs.snapshots import snapshots_of
+from foreplan.runtime.run_settings import RunSettings
+
+_NO_LIMIT = 2**62
+
+
+class Simulator:
+    """Plans for one live episode, in a copy of its environment.
+
+    An observed state is the learned model's, so the two can take turns within an episode. An
+    imagined one starts with the number of a snapshot. Where the agent has a terminal value or a
+    policy prior, the learned model watches the imagined steps, so that both still serve.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        learned: PlanningModel,
+        seed: int,
+        live: Callable[[], gym.Env[Any, Any]],
+    ) -> None:
+        self._settings, self._learned, self._live = settings, learned, live
+        self._watched = learned.terminal_value is not None or learned.prior is not None
+        pixels = settings.env.pixels and self._watched
+        self._env = make_env(settings.env.replace(pixels=pixels, max_steps=_NO_LIMIT))
+        self._env.reset(seed=seed)  # some tasks keep their goal outside the state
+        snapshots = snapshots_of(self._env)
+        assert snapshots is not None
+        self._snapshots, self._hold = snapshots, None
+        if control_suite.domain(settings.env.id) and not self._watched:
+            self._hold = control_suite.hold(self._env, settings.env.action_repeat)
+        self._imagined: list[Any] = []
+        self.noise_size = learned.world.noise_size if self._watched else 0
+
+    def close(self) -> None:
+        self._env.close()
+
+    def initial(self, batch: int) -> State:
+        return self._learned.world.initial(batch)
+
+    def observe(
+        self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
+    ) -> State:
+        self.note_present()
+        world = self._learned.world
+        return world.observe(state, action, observation, noise.new_zeros(1, world.noise_size))
+
+    def note_present(self) -> None:
+        snapshots = snapshots_of(self._live())
+        assert snapshots is not None
+        self._present = snapshots.take()
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
+        """Steps on from the present or from the latest imagined step, and from nothing older."""
+        starts = [self._present if n < 0 else self._imagined[n] for n in state[0].tolist()]
+        rewards, ends, observations, self._imagined = [], [], [], []
+        for start, own in zip(starts, self._settings.actions.to_env(action), strict=True):
+            self._snapshots.restore(start)
+            if self._hold is not None:
+                reward, ended = self._hold(own)
+            else:
+                observation, paid, ended, _, _ = self._env.step(own)
+                reward = float(paid)
+                if self._watched:
+                    observations.append(self._settings.observations.encode(observation))
+            rewards.append(reward)
+            ends.append(ended)
+            self._imagined.append(start if ended else self._snapshots.take())
+        watching: State = ()
+        if self._watched:
+            seen = {key: x.to(action.device) for key, x in stack(observations).items()}
+            watching = self._learned.world.observe(state[1:], action, seen, noise)
+        numbers = torch.arange(len(action), device=action.device)
+        return Imagined((numbers, *watching), noise.new_tensor(rewards), 1 - noise.new_tensor(ends))
+
+    def for_planning(self) -> PlanningModel:
+        def at_present(state: State) -> State:
+            number = state[0].new_full((1,), -1, dtype=torch.int64)
+            return (number, *state) if self._watched else (number,)
+
+        def around(learned: PlanningModel) -> PlanningModel:
+            def past_the_number(function: Any) -> Any:
+                return function and (lambda state, noise: function(state[1:], noise))
+
+            def drawn(stream: Stream) -> PlanningModel:
+                assert learned.per_rollout is not None
+                return around(learned.per_rollout(stream))
+
+            return PlanningModel(
+                self,
+                terminal_value=past_the_number(learned.terminal_value),
+                prior=past_the_number(learned.prior),
+                forget=at_present,
+                per_rollout=drawn if self._watched and learned.per_rollout else None,
+            )
+
+        return around(self._learned)

@@ -1,0 +1,28 @@
+"""Rebuilding the page of any folder that foreplan wrote."""
+
+from pathlib import Path
+
+from foreplan.core.errors import FolderError
+from foreplan.diagnosis.records import RECORD_FILE as DIAGNOSIS_FILE
+from foreplan.jobs import diagnosing, runs, studies, tuning
+from foreplan.runtime.run import load
+from foreplan.runtime.run_folder import SETTINGS_FILE
+from foreplan.study.study_folder import RECORD_FILE as STUDY_FILE
+from foreplan.study.study_folder import StudyFolder
+from foreplan.tuning.records import RECORD_FILE as TUNING_FILE
+
+
+def write_report(folder: str | Path) -> Path:
+    """Rebuild the page of a run, a study, a tuning or a diagnosis from its files."""
+    path = Path(folder)
+    if (path / STUDY_FILE).is_file():
+        findings = studies.write_up(StudyFolder(path))
+        assert findings.report is not None
+        return findings.report
+    if (path / TUNING_FILE).is_file():
+        return tuning.write_up(path).report
+    if (path / DIAGNOSIS_FILE).is_file():
+        return diagnosing.write_up(path).report
+    if (path / SETTINGS_FILE).is_file():
+        return runs.report_run(load(path))
+    raise FolderError(f"{path} is not a run or a study: it has no {SETTINGS_FILE} or {STUDY_FILE}")

@@ -1,0 +1,103 @@
+"""Tuning a run's planner."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from foreplan.core.errors import FolderError, SettingsError, WorkError
+from foreplan.core.files import claim, read_versioned
+from foreplan.jobs.requests import folder_for, require_range, require_same
+from foreplan.jobs.studies import write_up as write_up_study
+from foreplan.planning.presets import write_planner
+from foreplan.report.tuning_report import write_tuning_report
+from foreplan.runtime.executors import Executor
+from foreplan.runtime.run import Run, as_run
+from foreplan.study.design import resolve_arm, subjects_of
+from foreplan.study.running import play_pending
+from foreplan.study.study_folder import StudyFolder
+from foreplan.tuning.confirming import Outcome, confirmation_design, judge
+from foreplan.tuning.race import Race
+from foreplan.tuning.records import (
+    CONFIRMATION,
+    FORMAT_VERSION,
+    PLANNER_FILE,
+    RECORD_FILE,
+    Record,
+    Request,
+)
+from foreplan.tuning.track import Track
+
+MOST_EPISODES = 1000
+_SECONDS_TO_WRITE_UP = 10
+
+
+@dataclass(frozen=True)
+class Tuning(Outcome):
+    planner_file: Path
+    report: Path
+
+
+def tune(
+    run: Run | str | Path,
+    out: str | Path | None = None,
+    *,
+    budget_ms: float | None = None,
+    minutes: float | None = None,
+    margin: float | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    workers: int = 1,
+    watch: Callable[[float], None] = lambda share_done: None,
+) -> Tuning:
+    """Find the best planner whose p95 decision time fits `budget_ms`. The same call resumes.
+
+    With no budget, find the cheapest that loses less than `margin` to the run's own planner; by
+    default 3% of its return. `minutes` is a total; without it, the search has a fixed length.
+    """
+    require_range("the budget in ms", budget_ms, 1e-6, 3_600_000)
+    require_range("minutes", minutes, 0.01, 100_000)
+    require_range("the margin", margin, 1e-9, 1e30)
+    require_range("episodes", episodes, 4, MOST_EPISODES)
+    executor, run = Executor(workers), as_run(run)
+    if not run.planner.rollouts:
+        raise SettingsError("this planner does not search; set planner.algorithm to one that does")
+    request = Request(
+        run=subjects_of([run])[0],
+        baseline=resolve_arm("baseline", {}, {}, [run]),
+        budget_ms=budget_ms,
+        margin=margin,
+        episodes=episodes,
+        seed=seed,
+    )
+    folder = folder_for(run, out, "tuning", request.flat())
+    with claim(folder, RECORD_FILE), executor.kept_open() as pool, closing(run.make_env()) as env:
+        record = (
+            _read_record(folder) if (folder / RECORD_FILE).exists() else Record(request=request)
+        )
+        require_same(folder, record.request, request)
+        track = Track(run, env, folder, record, pool)
+        if record.choice is None or record.minutes != minutes:
+            limit = minutes and 60 * minutes - min(_SECONDS_TO_WRITE_UP, 6 * minutes)
+            track.save(choice=Race(track, limit, watch).run(), minutes=minutes)
+        assert track.record.choice is not None
+        design = confirmation_design(request, track.record.choice)
+        track.study.freeze(design)
+        if failures := play_pending(design, [run], track.study, pool, lambda share: None):
+            raise WorkError(f"{failures[0]}. Finished work is kept: run the same command again")
+        return write_up(folder)
+
+
+def write_up(folder: Path) -> Tuning:
+    record, study = _read_record(folder), StudyFolder(folder / CONFIRMATION)
+    findings = write_up_study(study) if study.record.exists() else None
+    if record.choice is None or findings is None or findings.replay_exact is None:
+        raise FolderError(f"the tuning in {folder} is not finished; repeat its command")
+    outcome = judge(record.request, record.choice, findings.analysis)
+    write_planner(folder / PLANNER_FILE, outcome.planner)
+    report = write_tuning_report(folder, record.request, record.choice, outcome)
+    return Tuning(**vars(outcome), planner_file=folder / PLANNER_FILE, report=report)
+
+
+def _read_record(folder: Path) -> Record:
+    return read_versioned(folder / RECORD_FILE, FORMAT_VERSION, Record)

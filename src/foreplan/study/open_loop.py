@@ -1,0 +1,89 @@
+"""How a model's error grows with the steps that it imagines, beside "nothing changes"."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from foreplan.core.episode import Episode
+from foreplan.core.protocols import Decodes, State, WorldModel
+from foreplan.core.settings import Settings
+
+_CONTEXT = 5  # observations that a recurrent model sees before it is asked
+_STARTS = 64
+MOST_DECISIONS = 2000  # of one episode; the rest is not looked at
+
+
+class ErrorCurve(Settings):
+    """Sums of squared errors, for each number of imagined steps from one."""
+
+    model: tuple[float, ...]
+    unchanged: tuple[float, ...]
+    counts: tuple[int, ...]
+
+    def plus(self, other: "ErrorCurve") -> "ErrorCurve":
+        sums = {name: torch.tensor(own, dtype=torch.float64) for name, own in self}
+        return ErrorCurve(**{k: (sums[k] + sums[k].new_tensor(v)).tolist() for k, v in other})
+
+    def roots(self) -> list[tuple[float, float]]:
+        """The root mean square error of the model and of no change, as far as episodes reach."""
+        rows = zip(self.model, self.unchanged, self.counts, strict=True)
+        return [((model / n) ** 0.5, (unchanged / n) ** 0.5) for model, unchanged, n in rows if n]
+
+
+Errors = dict[str, ErrorCurve]
+"""`reward`, and `vector` and `image` where the model decodes them."""
+
+
+def pooled(errors: Sequence[Errors]) -> Errors:
+    return {key: reduce(ErrorCurve.plus, (each[key] for each in errors)) for key in errors[0]}
+
+
+def vector_units(episodes: Sequence[Episode]) -> Tensor:
+    """Each channel's standard deviation, so that none outweighs another by its unit."""
+    if "vector" not in episodes[0].observations:
+        return torch.empty(0)
+    spread = torch.cat([episode.observations["vector"] for episode in episodes]).double().std(0)
+    return torch.where(spread > 0, spread, 1).float()
+
+
+@torch.no_grad()
+def watch(world: WorldModel, episode: Episode, device: torch.device) -> list[State]:
+    """The model's state before each decision."""
+    noise, state, states = torch.zeros(1, world.noise_size, device=device), world.initial(1), []
+    for time in range(min(episode.decisions, MOST_DECISIONS)):
+        action = episode.actions[time - 1 : time].to(device) if time else None
+        observation = {k: x[time : time + 1].to(device) for k, x in episode.observations.items()}
+        states.append(state := world.observe(state, action, observation, noise))
+    return states
+
+
+@torch.no_grad()
+def open_loop_errors(
+    world: WorldModel, episode: Episode, states: Sequence[State], horizon: int, units: Tensor
+) -> Errors:
+    """From starts all along the episode, under its own actions and with no model noise."""
+    last, device = len(states) - 1, states[0][0].device
+    starts = torch.linspace(min(_CONTEXT, last // 2), last, _STARTS).round().long().unique()
+    state = tuple(map(torch.cat, zip(*(states[start] for start in starts), strict=True)))
+    noise = torch.zeros(len(starts), world.noise_size, device=device)
+    # A reward belongs to the observation that its step led to; the first observation has none.
+    facts = {"reward": torch.cat([episode.rewards.new_zeros(1), episode.rewards])}
+    facts |= episode.observations
+    scales = {"reward": torch.ones(()), "image": torch.tensor(255), "vector": units}
+    rows: dict[str, list[tuple[float, float, int]]] = {}
+    for ahead in range(1, horizon + 1):
+        within = starts + ahead <= episode.decisions
+        times = (starts + ahead).clamp(max=episode.decisions)
+        state, reward, _ = world.imagine(state, episode.actions[times - 1].to(device), noise)
+        decoded = world.decode(state) if isinstance(world, Decodes) else {}
+        for key, predicted in {"reward": reward, **decoded}.items():
+            guesses = torch.stack([predicted.cpu().double(), facts[key][starts].double()])
+            errors = ((guesses - facts[key][times]) / scales[key]).view(2, len(starts), -1)
+            model, unchanged = errors[:, within].square().mean(2).sum(1).nan_to_num().tolist()
+            rows.setdefault(key, []).append((model, unchanged, int(within.sum())))
+    return {
+        key: ErrorCurve(**dict(zip(ErrorCurve.model_fields, zip(*own, strict=True), strict=True)))
+        for key, own in rows.items()
+    }

@@ -1,0 +1,1 @@
+"""The search for a better or a cheaper planner."""

@@ -1,0 +1,182 @@
+"""Rounds of new planners on paired episodes. The best third of each round plays the other half."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from random import Random
+
+import numpy as np
+
+from foreplan.core.errors import SettingsError
+from foreplan.core.streams import derive_seed, episode_seed
+from foreplan.planning.planners import Planner
+from foreplan.study.design import Arm
+from foreplan.study.timing import Timing
+from foreplan.tuning.goals import BestInTime, Cheapest, Goal, Runner
+from foreplan.tuning.records import Choice, Request, Tried
+from foreplan.tuning.space import Point, Space
+from foreplan.tuning.track import Track
+
+ROUNDS = 6  # without a limit of time
+DEFAULT_MARGIN = 0.03  # of the baseline's return
+_MOST_ROUNDS = 40
+_NEW_PER_ROUND = 12
+_PROMOTED_PER_ROUND = 4
+_PARENTS = 4
+_GLANCE_SECONDS, _TIMING_SECONDS = 0.08, 1.0
+_PROBES = ((1, 16), (3, 16), (2, 256))  # iterations and population, to learn what costs time
+
+
+def confirmation_seed(request: Request) -> int:
+    return episode_seed(request.seed, "confirmation of a tuning", 0)
+
+
+class Race:
+    """Each step follows from stored returns and timings, so a rerun retraces it at no cost."""
+
+    def __init__(
+        self, track: Track, limit_seconds: float | None, watch: Callable[[float], None]
+    ) -> None:
+        self._watch, self._round = watch, 0
+        self._track, self._request = track, track.record.request
+        self._limit, self._baseline = limit_seconds, track.record.request.baseline
+        self._seed = episode_seed(self._request.seed, "tuning", 0)
+        self._all, self._half = self._request.episodes, math.ceil(self._request.episodes / 2)
+        self._space = Space(self._baseline.planner)
+        self._runners: list[Runner] = []
+        self._timed: list[tuple[Planner, Timing]] = []
+        self._seen = {self._baseline.planner}
+        self._reserve = 0.0  # seconds that the last promotions and the confirmation need
+
+    def run(self) -> Choice:
+        baseline_timing = self._time(self._baseline, _TIMING_SECONDS)
+        goal = self._set_out()
+        while self._round < (_MOST_ROUNDS if self._limit else ROUNDS) and self._do_round(goal):
+            self._round += 1
+        self._play([(runner, self._all) for runner in self._promoted(goal)], regardless=True)
+        contenders = self._finishers()
+        if isinstance(goal, BestInTime) or not contenders:
+            contenders.append(Runner({}, self._baseline, baseline_timing, [0.0] * self._all))
+        for runner in goal.ranked(contenders):
+            if goal.fits(timing := self._time(runner.arm, _TIMING_SECONDS)):
+                return Choice(
+                    winner=runner.arm,
+                    timing=timing,
+                    baseline_timing=baseline_timing,
+                    margin=self._margin,
+                    tried=[self._summary(each) for each in self._runners if each.differences],
+                )
+        raise self._nothing_fits()
+
+    def _set_out(self) -> Goal:
+        request, baseline = self._request, self._baseline
+        if request.budget_ms is not None:
+            smallest = self._space.smallest()
+            for iterations, population in _PROBES:
+                sizes = {"iterations": iterations, "population": population}
+                point = {**smallest, **sizes, "horizon": self._space.ladders["horizon"][2]}
+                self._time(self._arm(self._space.planner(point)), _GLANCE_SECONDS)
+            arm = self._arm(self._space.planner(smallest))
+            if (timing := self._time(arm, _TIMING_SECONDS)).p95_ms > request.budget_ms:
+                raise self._nothing_fits()
+            self._seen.add(arm.planner)
+            self._runners.append(Runner(smallest, arm, timing))
+        # The baseline's fresh episodes too, which nothing reads until the end: they may be most
+        # of the work, and what is left is then easy to foresee.
+        entries = [(baseline, seed, self._all) for seed in (self._seed, confirmation_seed(request))]
+        self._track.play(entries, self._has_time)
+        returns, fresh = (self._track.returns(*entry) for entry in entries)
+        if returns is None or fresh is None:
+            raise SettingsError(
+                "the time ran out while the run's own planner was playing; its episodes are kept. "
+                "Repeat the command with more minutes, or start again with fewer episodes"
+            )
+        self._baseline_returns = returns
+        default = DEFAULT_MARGIN * abs(float(np.mean(returns))) or 1e-9
+        self._margin = request.margin or default
+        if request.budget_ms is None:
+            return Cheapest(baseline.planner, self._margin)
+        return BestInTime(request.budget_ms, self._timed)
+
+    def _do_round(self, goal: Goal) -> bool:
+        """False if it ran out of time or of planners."""
+        began, promoted = self._track.seconds, self._promoted(goal)
+        for point, planner in self._propose(goal, self._round):
+            arm = self._arm(planner)
+            if not (self._has_time() or self._track.returns(arm, self._seed, self._half)):
+                break
+            if goal.fits(timing := self._time(arm, _GLANCE_SECONDS)):
+                self._runners.append(Runner(point, arm, timing))
+        new = [runner for runner in self._runners if not runner.differences]
+        wanted = [(r, self._all) for r in promoted] + [(r, self._half) for r in new]
+        self._play(wanted, regardless=False)
+        self._reserve = max(0.6 * (self._track.seconds - began), self._reserve / 2)
+        return bool(wanted) and all(len(r.differences) == episodes for r, episodes in wanted)
+
+    def _propose(self, goal: Goal, round_index: int) -> Iterable[tuple[Point, Planner]]:
+        finishers, source = self._finishers(), Random(derive_seed(self._seed, round_index))
+        admits = goal.admission(round_index, finishers)
+        hopefuls = sorted(self._hopefuls(goal), key=lambda runner: -runner.lead)
+        leaders = [*goal.ranked(finishers)[: _PARENTS // 2], *hopefuls][:_PARENTS]
+
+        def is_new(planner: Planner) -> bool:
+            return planner not in self._seen and admits(planner)
+
+        near = _NEW_PER_ROUND * min(round_index, 3) // 4
+        proposed: list[tuple[Point, Planner]] = []
+        for parents, total in (([each.point for each in leaders], near), ([], _NEW_PER_ROUND)):
+            for each in islice(self._space.draw(source, parents, is_new), total - len(proposed)):
+                self._seen.add(each[1])
+                proposed.append(each)
+        return proposed
+
+    def _promoted(self, goal: Goal) -> list[Runner]:
+        """Of the best third on the first half of the episodes, those that have played no more."""
+        hopefuls = sorted(self._hopefuls(goal), key=lambda r: -sum(r.differences[: self._half]))
+        best = hopefuls[: math.ceil(len(hopefuls) / 3)]
+        return [r for r in best if len(r.differences) < self._all][:_PROMOTED_PER_ROUND]
+
+    def _hopefuls(self, goal: Goal) -> list[Runner]:
+        most = goal.most_steps(self._finishers())
+        return [runner for runner in self._runners if runner.differences and runner.steps < most]
+
+    def _finishers(self) -> list[Runner]:
+        return [runner for runner in self._runners if len(runner.differences) == self._all]
+
+    def _play(self, wanted: Sequence[tuple[Runner, int]], regardless: bool) -> None:
+        entries = [(runner.arm, self._seed, episodes) for runner, episodes in wanted]
+        self._track.play(entries, lambda: self._has_time() or regardless)
+        for (runner, episodes), entry in zip(wanted, entries, strict=True):
+            if (returns := self._track.returns(*entry)) is not None:
+                runner.differences = np.subtract(
+                    returns, self._baseline_returns[:episodes]
+                ).tolist()
+
+    def _has_time(self) -> bool:
+        seconds = self._track.seconds
+        self._watch(min(seconds / self._limit, 1) if self._limit else self._round / (ROUNDS + 1))
+        return self._limit is None or seconds + self._reserve < self._limit
+
+    def _arm(self, planner: Planner) -> Arm:
+        return self._baseline.replace(name="tuned", planner=planner)
+
+    def _time(self, arm: Arm, seconds: float) -> Timing:
+        self._timed.append((arm.planner, timing := self._track.timing(arm, seconds)))
+        return timing
+
+    def _summary(self, runner: Runner) -> Tried:
+        episodes = len(runner.differences)
+        return Tried(
+            planner=runner.arm.planner,
+            mean=np.mean(self._baseline_returns[:episodes]) + runner.lead,
+            difference=runner.lead,
+            episodes=episodes,
+            timing=runner.timing,
+        )
+
+    def _nothing_fits(self) -> SettingsError:
+        fastest = min(timing.p95_ms for _, timing in self._timed)
+        return SettingsError(
+            f"no planner fits a budget of {self._request.budget_ms:g} ms: the fastest takes "
+            f"{fastest:.3g} ms at the 95th percentile. Raise the budget, or train a smaller model"
+        )

@@ -1,0 +1,46 @@
+"""What a tuning is asked, and what it has measured so far. Both are stored."""
+
+from foreplan.core.settings import Settings
+from foreplan.planning.presets import AnyPlanner
+from foreplan.study.design import Arm, Subject
+from foreplan.study.timing import Timing
+
+FORMAT_VERSION = 1
+RECORD_FILE = "tuning.json"
+PLANNER_FILE = "planner.json"
+CONFIRMATION = "confirmation"
+
+
+class Request(Settings):
+    run: Subject
+    baseline: Arm
+    budget_ms: float | None
+    margin: float | None  # None: a share of the baseline's return
+    episodes: int
+    seed: int
+
+
+class Tried(Settings):
+    planner: AnyPlanner
+    mean: float
+    difference: float  # from the baseline, on the same episodes
+    episodes: int
+    timing: Timing
+
+
+class Choice(Settings):
+    """The end of the search, before its confirmation."""
+
+    winner: Arm
+    timing: Timing
+    baseline_timing: Timing
+    margin: float
+    tried: tuple[Tried, ...]
+
+
+class Record(Settings):
+    request: Request
+    seconds: float = 0
+    timings: dict[str, Timing] = {}  # noqa: RUF012
+    choice: Choice | None = None
+    minutes: float | None = None  # that the choice was made in

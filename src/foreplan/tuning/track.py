@@ -1,0 +1,80 @@
+"""Where planners are played and timed. All is stored, so a second run pays only for what is new."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from foreplan.core.errors import WorkError
+from foreplan.core.files import write_versioned
+from foreplan.runtime.executors import Executor
+from foreplan.runtime.run import Run, batches
+from foreplan.study.design import Arm
+from foreplan.study.playing import Job, pack, play_job
+from foreplan.study.study_folder import StudyFolder
+from foreplan.study.timing import Timing, time_decisions
+from foreplan.tuning.records import CONFIRMATION, FORMAT_VERSION, RECORD_FILE, Record
+
+Entry = tuple[Arm, int, int]
+"""An arm, a seed, and how many of its episodes are wanted."""
+
+
+class Track:
+    def __init__(
+        self,
+        run: Run,
+        env: gym.Env[Any, Any],
+        folder: Path,
+        record: Record,
+        executor: Executor,
+    ) -> None:
+        self._run, self.record, self._executor = run, record, executor
+        self._env, self._folder = env, folder
+        # One store for search and confirmation, whose seeds differ.
+        self.study = StudyFolder(folder / CONFIRMATION)
+        self._parcel, self._subject = pack(run), record.request.run
+        self._clock_zero = time.monotonic() - record.seconds
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._clock_zero
+
+    def save(self, **changes: Any) -> None:
+        self.record = self.record.replace(seconds=self.seconds, **changes)
+        write_versioned(self._folder / RECORD_FILE, FORMAT_VERSION, self.record)
+
+    def timing(self, arm: Arm, seconds: float) -> Timing:
+        """Taken between rounds of play, when no worker is busy."""
+        key = f"{arm.key(self._subject, 0)} for {seconds:g} s"
+        if key not in self.record.timings:
+            taken = time_decisions(self._run, arm.planner, self._env, seconds)
+            self.save(timings={**self.record.timings, key: taken})
+        return self.record.timings[key]
+
+    def returns(self, arm: Arm, seed: int, episodes: int) -> list[float] | None:
+        """None unless all of them have been played."""
+        key = arm.key(self._subject, seed)
+        outcomes = [self.study.read_outcome(key, number) for number in range(episodes)]
+        played = [outcome.total_reward for outcome in outcomes if outcome is not None]
+        return played if len(played) == episodes else None
+
+    def play(self, entries: Sequence[Entry], may_start: Callable[[], bool]) -> None:
+        jobs = []
+        for arm, seed, episodes in entries:
+            key = arm.key(self._subject, seed)
+            missing = {n for n in range(episodes) if not self.study.has_outcome(key, n)}
+            for batch in batches(arm.planner, missing):
+                wanted = tuple(number for number in batch if number in missing)
+                jobs.append((Job(key, self._subject.name, arm, seed, wanted), self._parcel))
+        with closing(self._executor.map(play_job, jobs, may_start)) as results:
+            for job, played in results:
+                for episode, outcome in played.outcomes.items():
+                    self.study.write_outcome(job.key, episode, False, outcome)
+                self.save()
+                if played.failures:
+                    raise WorkError(
+                        f"{played.failures[0]}. Finished work is kept: run the same command again"
+                    )

@@ -1,0 +1,132 @@
+"""Diagnosing, on cases whose cause is planted, and the simulator that it plans in."""
+
+import json
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import flatten
+from helpers import cli, needs_suite, train_run
+
+import foreplan as fp
+from foreplan.core.streams import Draws
+from foreplan.diagnosis.simulator import Simulator
+from foreplan.envs.make import CONTINUOUS_CARTPOLE, EnvSettings, make_env
+from foreplan.envs.snapshots import snapshots_of
+from foreplan.planning.scoring import RolloutScore
+
+GOOD = {"planner.horizon": 4, "planner.population": 40, "planner.elites": "count:4"}
+STARVED = {"planner.horizon": 4, "planner.algorithm": "random-shooting", "planner.population": 1}
+SHORT = {"horizon": 4, "population": 80}
+
+
+def diagnose(tmp_path, model, planner, env="Restorable", large=SHORT):
+    run = fp.adopt(f"user_functions:{model}", f"toy_envs:{env}-v0", tmp_path, overrides=planner)
+    return fp.diagnose(run, large=large, stretch=12, episodes=8)
+
+
+def test_a_false_reward_with_a_good_planner_blames_the_model(tmp_path):
+    found = diagnose(tmp_path, "line_with_a_false_reward", GOOD)
+    assert found.limit == "model"
+    assert found.exploitation[-1].gap > 10
+    assert found.exploitation[-1].predicted > 0 > found.exploitation[-1].realised
+    assert found.rank_agreement < 0.5
+    assert found.crossed["simulator, present search"] > -8 > -20 > found.mean
+    assert "are predicted to earn" in found.report.read_text()
+
+
+def test_a_perfect_model_with_a_starved_planner_blames_the_planner(tmp_path):
+    found = diagnose(tmp_path, "true_line", STARVED)
+    assert found.limit == "planner"
+    assert found.rank_agreement == pytest.approx(1, abs=1e-3)
+    assert all(abs(row.gap) < 1e-4 for row in found.exploitation)
+    for errors in found.open_loop.values():
+        assert max(errors["model"]) < 1e-4 < 0.1 < min(errors["unchanged"])
+
+
+def test_a_perfect_model_with_a_good_planner_blames_neither(tmp_path):
+    found = diagnose(tmp_path, "true_line", GOOD, large=SHORT | {"population": 40, "iterations": 3})
+    assert found.limit in ("neither", "inconclusive")
+    assert abs(found.gains[1].difference) < 1e-3
+
+
+def test_a_corrupted_reward_head_of_a_trained_agent_is_found(tmp_path):
+    fits = {"agent.random_episodes": 16, "agent.fewest_updates": 300, "agent.rounds": 1}
+    run = train_run("Restorable", tmp_path, fits, agent="pets")
+    run.agent.network.target_scale.std[-1] *= -1
+    assert fp.diagnose(run, large=SHORT, stretch=12, episodes=8).limit == "model"
+
+
+def test_without_snapshots_the_other_parts_still_run(tmp_path):
+    found = diagnose(tmp_path / "a", "true_line", STARVED, env="Line")
+    assert (found.limit, found.rank_agreement) == ("planner", None)
+    assert "no snapshots" in found.notes[0]
+    found = diagnose(tmp_path / "b", "line_with_a_false_reward", GOOD, env="Line")
+    assert found.limit == "inconclusive"
+    assert found.exploitation[-1].gap > 10
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [("planet", "CartPole-v1"), ("planet", "Flicker"), ("tdmpc2", CONTINUOUS_CARTPOLE)],
+)
+def test_the_command_runs_resumes_and_reports(tmp_path, capsys, agent, env):
+    run = train_run(env, tmp_path / "run", agent=agent)
+    command = "diagnose", run.path, "--episodes", 2, "--stretch", 2, "--workers", 1, "--json"
+    out = "--out", tmp_path / "found"
+    status, first, _ = cli(capsys, *command, *out)
+    assert status == 0
+    assert json.loads(first)["limit"] == "inconclusive"
+    (tmp_path / "found/episodes/000001.json").unlink()
+    assert "not finished" in cli(capsys, "report", tmp_path / "found")[2]
+    assert (cli(capsys, *command, *out)[1] == first) or env == "Flicker"
+    assert cli(capsys, "report", tmp_path / "found")[0] == 0
+    assert "seed was 0, now 1" in cli(capsys, *command, *out, "--seed", 1)[2]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("dm_control/walker-walk-v0", marks=needs_suite),
+        pytest.param("dm_control/cartpole-swingup-v0", marks=needs_suite),
+        pytest.param("Hopper-v5", marks=needs_suite),
+        "Pendulum-v1",
+        "Acrobot-v1",
+        "MountainCarContinuous-v0",
+        "toy_envs:Restorable-v0",
+    ],
+)
+def test_a_snapshot_repeats_in_another_copy(name):
+    def outcomes(env):
+        steps = (env.step(action) for action in actions)
+        return [np.append(flatten(env.observation_space, step[0]), step[1]) for step in steps]
+
+    live, other = (make_env(EnvSettings(id=name, max_steps=5000)) for _ in range(2))
+    live.action_space.seed(0), live.reset(seed=0), other.reset(seed=1)
+    actions = [live.action_space.sample() for _ in range(100)]
+    outcomes(live)  # which leaves a body on the ground, in contact
+    snapshot, expected = snapshots_of(live).take(), outcomes(live)
+    for _ in range(2):
+        snapshots_of(other).restore(snapshot)
+        assert np.array_equal(outcomes(other), expected)
+
+
+@torch.no_grad()
+def test_the_simulator_keeps_the_terminal_value_and_leaves_the_live_episode_alone(tmp_path):
+    run = train_run("Restorable", tmp_path, agent="tdmpc2", steps=0)
+    for network in run.agent.network.values:
+        network[2].bias.data[30] = 50
+    learned, planner = run.agent.planning_model(run.planner), run.planner.replace(discount=1)
+    value = float(learned.terminal_value((torch.zeros(1, 16),), torch.zeros(1, 1)))
+    with closing(run.make_envs()) as envs:
+        observation = envs.reset([0], [True])
+        x = float(observation["vector"])
+        simulator = Simulator(run.settings, learned, 0, lambda: envs.env(0))
+        state = simulator.observe(simulator.initial(1), None, observation, torch.zeros(1, 1))
+        score = RolloutScore(simulator.for_planning(), state, planner, Draws([0]).stream("test"))
+        scores = score(torch.tensor([[[[1.0], [1.0]], [[-1.0], [0.0]]]]))
+        expected = [value - abs(x + 1) - abs(x + 2), value - 2 * abs(x - 1)]
+        assert value > 5
+        assert scores[0].tolist() == pytest.approx(expected, abs=1e-3)
+        assert envs.env(0).unwrapped.x[0] == pytest.approx(x)

@@ -1,0 +1,80 @@
+"""Tuning, on a task whose model is exact."""
+
+import json
+import shutil
+
+import pytest
+from helpers import cli, start_command, wait_until
+
+import foreplan as fp
+
+WASTEFUL = {
+    "planner.horizon": 10,
+    "planner.population": 1000,
+    "planner.iterations": 6,
+    "planner.elites": "count:50",
+}
+STARVED = {"planner.horizon": 1, "planner.algorithm": "random-shooting", "planner.population": 2}
+
+
+def line(folder, planner):
+    return fp.adopt("user_functions:true_line", "toy_envs:Line-v0", folder, overrides=planner)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    run = line(tmp_path_factory.mktemp("tuned") / "run", WASTEFUL)
+    return run, fp.tune(run, margin=0.5, episodes=6)
+
+
+def test_finds_a_far_cheaper_planner_that_holds_up_on_fresh_seeds(tuned):
+    run, found = tuned
+    assert found.model_steps * 20 < found.baseline_model_steps == 60_000
+    assert fp.evaluate(run, 6, found.confirmation_seed, found.planner).mean == found.mean
+    assert fp.evaluate(run, 30, planner=found.planner).mean > fp.evaluate(run, 30).mean - 0.5
+    assert {each.episodes for each in found.tried} == {3, 6}
+    assert sum(each.episodes == 6 for each in found.tried) < len(found.tried) / 2
+
+
+def test_eval_study_and_policy_take_its_file(tuned, tmp_path, capsys):
+    run, found = tuned
+    status, output, _ = cli(capsys, "eval", run.path, "--planner", found.planner_file, "--json")
+    assert (status, json.loads(output)["planner"]) == (0, found.planner.flat())
+    policy = run.policy(found.planner_file)
+    assert policy.act([2.0]) == run.policy(found.planner).act([2.0])
+    shutil.copy(found.planner_file, tmp_path / "fast.json")
+    (tmp_path / "spec.toml").write_text(
+        f"runs = ['{run.path}']\nepisodes = 1\n[arms.tuned]\nfile = 'fast.json'\nhorizon = 2\n"
+    )
+    [row] = fp.run_study(tmp_path / "spec.toml", tmp_path / "study").rows
+    assert (row["population"], row["horizon"]) == (found.planner.population, 2)
+    assert "no planner file" in cli(capsys, "eval", run.path, "--planner", "none.json")[2]
+
+
+def test_a_killed_tuning_resumes_to_the_same_result(tuned, tmp_path, capsys):
+    run, found = tuned
+    command = "tune", run.path, "--margin", 0.5, "--episodes", 6, "--out", tmp_path, "--json"
+    with start_command(*command, "--workers", 2) as process:
+        wait_until(lambda: len(list(tmp_path.glob("confirmation/outcomes/*"))) > 20)
+        process.kill()
+    assert "not finished" in cli(capsys, "report", tmp_path)[2]
+    result = json.loads(cli(capsys, *command, "--workers", 1)[1])
+    assert (result["planner"], result["mean"]) == (found.planner.flat(), found.mean)
+    assert {"decision_ms", "baseline_mean", "baseline_decision_ms"} < result.keys()
+    assert "margin was 0.5, now 2.0" in cli(capsys, *command, "--margin", 2)[2]
+
+
+def test_a_budget_buys_return_and_one_that_nothing_fits_is_refused(tmp_path):
+    run = line(tmp_path, STARVED)
+    found = fp.tune(run, budget_ms=1000, minutes=0.15, episodes=8)
+    assert found.mean > found.baseline_mean + 2
+    assert found.status == "supported"
+    with pytest.raises(fp.ForeplanError, match=r"no planner fits a budget of 0.0001 ms"):
+        fp.tune(run, budget_ms=1e-4)
+
+
+def test_the_runs_own_planner_is_kept_where_none_is_cheaper(tmp_path):
+    run = line(tmp_path, STARVED)
+    found = fp.tune(run)
+    assert (found.planner, found.mean) == (run.planner, found.baseline_mean)
+    assert found.verdict[0].startswith("Keep the run's own")
