@@ -109,24 +109,28 @@ _FAST: dict[str, Any] = {
 # For a jointed body that the camera follows, where blobs on a fixed background cannot serve.
 _FAST_LOCOMOTION: dict[str, Any] = {
     **_FAST,
-    "belief_size": 128,
-    "latent_size": 24,
-    "hidden_size": 128,
+    "belief_size": 192,
+    "latent_size": 32,
+    "hidden_size": 192,
+    "head_layers": (128, 128),
     "image_coder": "patch",
     "patch_size": 8,
     "patch_features": 32,
-    "patch_width": 160,
+    "patch_width": 256,
     "observation_weight": 300.0,
-    "reward_weight": 20.0,
+    "reward_weight": 40.0,
     "min_std": 0.1,
-    "batch_size": 40,
+    "batch_size": 48,
     "window": 12,
-    "learning_rate": 2e-3,
-    "annealing_updates": 20_000,
+    "learning_rate": 1.5e-3,
+    "annealing_updates": 45_000,
     "final_kl_factor": 0.7,
     "final_learning_rate_factor": 0.3,
-    "updates_per_round": 400,
-    "rounds": 80,
+    # With fewer episodes for these updates, the model learns their rewards by heart.
+    "random_episodes": 10,
+    "episodes_per_round": 10,
+    "updates_per_round": 500,
+    "rounds": 60,
 }
 _LOCOMOTION = {"cheetah", "dog", "hopper", "humanoid", "humanoid_CMU", "quadruped", "walker"}
 _TINY: dict[str, Any] = {
@@ -155,7 +159,7 @@ _OTHER_SUITE_REPEAT = 2
 def recipe(preset: str, env: EnvSettings) -> Recipe:
     domain = control_suite.domain(env.id)
     if preset == "fast" and domain in _LOCOMOTION:
-        return _locomotion_recipe(env)
+        return _locomotion_recipe(env, domain)
     if domain is not None:
         env = env.with_defaults(action_repeat=_PUBLISHED_REPEATS.get(domain, _OTHER_SUITE_REPEAT))
     if preset == "paper":
@@ -182,16 +186,17 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
     return Recipe(env, PlaNetSettings(**_FAST), planner, compute)
 
 
-def _locomotion_recipe(env: EnvSettings) -> Recipe:
+def _locomotion_recipe(env: EnvSettings, domain: str) -> Recipe:
     planner = CEM(
-        horizon=10,
+        horizon=8,
         population=64,
         iterations=3,
         elites=EliteCount(8),
         noise_colour=1,
         model_noise=0,
-        initial_std=0.7,
+        initial_std=0.6,
         warm_start=True,
     )
-    env = env.with_defaults(action_repeat=4, image_size=32, shadows=False, draft=True)
+    repeat = 4 if domain == "cheetah" else 3
+    env = env.with_defaults(action_repeat=repeat, image_size=32, shadows=False, draft=True)
     return Recipe(env, PlaNetSettings(**_FAST_LOCOMOTION), planner, ComputeSettings())

@@ -105,8 +105,12 @@ _FAST: dict[str, Any] = {
     "final_learning_rate_factor": 0.12,
     "episodes_per_round": 4,
     "updates_per_decision": 0.5,
-    "rounds": 25,
+    "rounds": 20,
 }
+# One small push hardly changes the value of a balanced pole. Longer pushes and a nearer horizon
+# lift that difference above the error of the values.
+_BALANCING_REPEAT = 4
+_FAST_BALANCING = {"discount": 0.97, "updates_per_decision": 1.0, "annealing_updates": 17_000}
 _TINY: dict[str, Any] = {
     **_FAST,
     "encoder_width": 32,
@@ -133,18 +137,22 @@ def discount_for(decisions: int) -> float:
 
 
 def recipe(preset: str, env: EnvSettings) -> Recipe:
-    if (domain := control_suite.domain(env.id)) is not None:
-        env = env.with_defaults(action_repeat=2, camera=2 if domain == "quadruped" else 0)
+    domain = control_suite.domain(env.id)
+    balancing = preset == "fast" and domain == "cartpole"
+    if domain is not None:
+        repeat = _BALANCING_REPEAT if balancing else 2
+        env = env.with_defaults(action_repeat=repeat, camera=2 if domain == "quadruped" else 0)
     if preset != "paper":
         env = env.with_defaults(
             image_size=32 if preset == "fast" else 16, shadows=False, draft=True
         )
     decisions = most_decisions(env)
-    discount = discount_for(decisions)
     random_episodes = 1 if preset == "tiny" else max(math.ceil(1000 / decisions), 5)
     own = {"paper": {}, "fast": _FAST, "tiny": _TINY}[preset]
-    settings = TDMPC2Settings(**own, discount=discount, random_episodes=random_episodes)
-    planner = planner_preset("tdmpc2", discount=discount, **_SEARCH[preset])
+    settings = TDMPC2Settings(
+        **own, discount=discount_for(decisions), random_episodes=random_episodes
+    ).replace(**_FAST_BALANCING if balancing else {})
+    planner = planner_preset("tdmpc2", discount=settings.discount, **_SEARCH[preset])
     if preset == "paper" and domain in _MANY_ACTIONS:
         planner = planner.replace(iterations=8)
     compute = ComputeSettings(precision="fp32" if preset == "tiny" else "auto")
