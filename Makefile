@@ -19,6 +19,9 @@ check: .venv/.all
 # The peers get an environment of their own, which also sees foreplan's source.
 bench: benchmarks/.venv/.peers .venv/.all
 	benchmarks/.venv/bin/python benchmarks/planet.py
+	benchmarks/.venv/bin/python benchmarks/pets.py
+	benchmarks/.venv/bin/python benchmarks/tdmpc2.py
+	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/study.py
 
 install: .venv/.all
@@ -30,7 +33,7 @@ install: .venv/.all
 	touch $@
 
 .venv/.all: .venv/.core
-	$(PIP) --editable '.[dmc,cluster,dev]'
+	$(PIP) --editable '.[dmc,cluster,minari,tensorboard,dev]'
 	touch $@
 
 # mbrl-lib's own pins no longer install, so it comes without them.

@@ -10,7 +10,7 @@ from foreplan.cli.app import main
 from foreplan.envs.make import EnvSettings
 from foreplan.runtime.run_settings import resolve_settings
 from foreplan.runtime.start import train_run as start
-from foreplan.runtime.training import Budget
+from foreplan.runtime.training import Budget, Trainer
 
 COMMAND = [sys.executable, "-m", "foreplan"]
 needs_suite = pytest.mark.skipif(not importlib.util.find_spec("shimmy"), reason="needs [dmc]")
@@ -21,7 +21,7 @@ def train_run(env, out, overrides=(), *, agent="planet", preset="tiny", seed=0, 
     env = EnvSettings(id=env if "-v" in env else f"toy_envs:{env}-v0")
     settings = resolve_settings(agent, env, preset, seed, dict(overrides))
     watch = options.pop("watch", lambda status: None)
-    return start(settings, out, Budget(**options), watch)
+    return start(settings, out, lambda run: Trainer(run, Budget(**options), watch))
 
 
 def same_weights(first, second):

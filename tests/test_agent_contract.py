@@ -85,11 +85,13 @@ def without_times(run):
 
 
 @pytest.mark.parametrize(
-    ("env", "untrained_at_most", "trained"), [("Line", -14, -5), ("Cliff", 12, 27)]
+    ("env", "untrained_at_most", "trained"),
+    [("Line", -14, -5), ("Cliff", 12, 27), ("Wide", -16, -8), ("Bandit", -0.25, -0.15)],
 )
 def test_learns_a_task(agent, tmp_path, env, untrained_at_most, trained):
     settings = SCHEDULE | LEARNS[agent]
-    settings["agent.random_episodes"] = RANDOM_EPISODES.get((agent, env), 16)
+    usual = 300 if env == "Bandit" else 16
+    settings["agent.random_episodes"] = RANDOM_EPISODES.get((agent, env), usual)
     before = train_run(env, tmp_path, settings, agent=agent, steps=0)
     assert fp.evaluate(before).mean < untrained_at_most
     assert fp.evaluate(train_run(env, tmp_path, settings, agent=agent)).mean > trained

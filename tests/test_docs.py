@@ -10,7 +10,7 @@ import foreplan as fp
 from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.envs.make import EnvSettings
-from foreplan.planning.presets import PLANNER_KEYS, PRESETS
+from foreplan.planning.presets import PRESETS, planner_keys
 from foreplan.runtime.run_settings import TrainSettings
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +38,7 @@ def test_the_example_study_resolves(line_run):
 def test_every_setting_has_a_row():
     sections = {"env": EnvSettings, "train": TrainSettings, "compute": ComputeSettings}
     expected = {
-        "planners.md": (PLANNER_KEYS - {"algorithm", "preset"}) | PRESETS.keys(),
+        "planners.md": (planner_keys() - {"algorithm", "preset"}) | PRESETS.keys(),
         "planet.md": set(PlaNetSettings.model_fields),
         "runs.md": {
             f"{name}.{key}" for name, kind in sections.items() for key in kind.model_fields

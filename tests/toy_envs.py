@@ -167,7 +167,40 @@ class Spot(Line):
         return np.tile(column.astype(np.uint8)[:, None], (16, 1, 1))
 
 
+class Wide(Line):
+    """`Line` in float64 channels of very different scales, one constant, with lopsided bounds."""
+
+    def __init__(self):
+        super().__init__(low=-0.5, high=2.0)
+        self.observation_space = Dict(
+            fixed=Box(-np.inf, np.inf, (1,), np.float64),
+            scaled=Box(-np.inf, np.inf, (2,), np.float64),
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x -= 2
+        return self.observe(), {}
+
+    def observe(self):
+        return {"fixed": np.array([3e5]), "scaled": self.x * [1e-3, 1e3] + [0, 5e3]}
+
+
+class Bandit(Line):
+    """One step, which pays most for the action that matches the observation."""
+
+    def step(self, action):
+        reward = -abs(self.x[0] / 4 - action[0])
+        return super().step(action)[0], reward, True, False, {}
+
+
+def short_line():
+    return gym.wrappers.TimeLimit(Line(), 12)
+
+
 for name, kind, limit, options in [
+    ("Wide", Wide, 12, {}),
+    ("Bandit", Bandit, None, {}),
     ("Line", Line, 12, {}),
     ("Restorable", Restorable, 12, {}),
     ("FromZero", Line, 3, {"start": 0.0, "high": 3.0}),

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from foreplan.core.errors import ForeplanError as ForeplanError
     from foreplan.core.protocols import Imagined as Imagined
+    from foreplan.core.protocols import PlanningModel as PlanningModel
     from foreplan.core.protocols import WorldModel as WorldModel
+    from foreplan.data.log_files import LogFile as LogFile
     from foreplan.jobs.comparing import compare as compare
     from foreplan.jobs.demo import demo as demo
     from foreplan.jobs.diagnosing import diagnose as diagnose
     from foreplan.jobs.elites import elites as elites
+    from foreplan.jobs.fitting import fit as fit
     from foreplan.jobs.importing import adopt as adopt
     from foreplan.jobs.importing import import_run as import_run
     from foreplan.jobs.reports import write_report as write_report
@@ -38,7 +41,9 @@ if TYPE_CHECKING:
 # Each is imported on first use, so that the command line can answer without loading PyTorch.
 _NAMES_BY_MODULE = {
     "core.errors": ["ForeplanError"],
-    "core.protocols": ["Imagined", "WorldModel"],
+    "core.protocols": ["Imagined", "PlanningModel", "WorldModel"],
+    "data.log_files": ["LogFile"],
+    "jobs.fitting": ["fit"],
     "jobs.comparing": ["compare"],
     "jobs.demo": ["demo"],
     "jobs.diagnosing": ["diagnose"],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from foreplan.cli import planner_commands, run_commands, study_commands
+from foreplan.cli import planner_commands, run_commands, study_commands, training_commands
 from foreplan.core.errors import ForeplanError
 
 app = typer.Typer(
@@ -16,7 +16,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(study_commands.demo)
-app.command()(run_commands.train)
+app.command()(training_commands.train)
+app.command()(training_commands.fit)
 app.command("eval")(run_commands.evaluate)
 app.command()(run_commands.dream)
 app.command()(study_commands.study)

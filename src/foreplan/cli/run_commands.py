@@ -11,51 +11,6 @@ from foreplan.cli.options import AsJson, Changes, RunPath, Seed, parsed
 from foreplan.cli.output import planner_line, print_json, print_lines, progress
 
 
-def train(
-    agent: Annotated[str, Argument(help="planet, pets or tdmpc2.")],
-    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
-    out: Annotated[Path, Option(help="The run's folder.")],
-    pixels: Annotated[bool, Option("--pixels", help="Learn from rendered frames.")] = False,
-    preset: Annotated[str, Option(help="fast, paper or tiny.")] = "fast",
-    seed: Seed = 0,
-    minutes: Annotated[float | None, Option(help="Stop within this total time.")] = None,
-    steps: Annotated[
-        int | None, Option(help="Stop after the round that reaches this many simulator steps.")
-    ] = None,
-    changes: Changes = None,
-    as_json: AsJson = False,
-) -> None:
-    """Train an agent. The same command again resumes."""
-    from foreplan.report.page import REPORT_FILE
-    from foreplan.report.run_report import summary
-    from foreplan.runtime.training import Status
-
-    def watch(status: Status) -> None:
-        latest = "" if status.latest_return is None else f", return {status.latest_return:.0f}"
-        show("training", status.share_done, f"{status.simulator_steps:,} simulator steps{latest}")
-
-    with progress(resumable=True) as show:
-        run = fp.train(
-            agent,
-            env,
-            out,
-            pixels=pixels,
-            preset=preset,
-            seed=seed,
-            minutes=minutes,
-            steps=steps,
-            overrides=parsed(changes),
-            watch=watch,
-        )
-    if as_json:
-        last = (run.folder.read_metrics() or [{}])[-1]
-        names = "simulator_steps", "decisions", "episodes", "updates", "seconds"
-        counters = {name: last.get(name, 0) for name in names}
-        print_json({"run": str(out), **counters, "report": str(out / REPORT_FILE)})
-    else:
-        print_lines([*summary(run), f"Report: {out / REPORT_FILE}"])
-
-
 def evaluate(
     run: RunPath,
     episodes: Annotated[int, Option(help="How many to play.")] = 10,
@@ -65,25 +20,14 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Returns, with an interval, and the time per decision."""
-    from foreplan.study.verdict import interval_text, number
 
     with progress() as show:
         loaded = fp.load(run, parsed(changes) | ({"planner.file": planner} if planner else {}))
         result = fp.evaluate(loaded, episodes, seed, watch=lambda done: show("playing", done, ""))
     if as_json:
         print_json(asdict(result))
-        return
-    print_lines(
-        [
-            f"Mean return {number(result.mean)} over {episodes} episodes "
-            f"(95% interval {interval_text(result.interval)})",
-            f"Returns: {'  '.join(map(number, result.returns))}",
-            f"Played {sum(result.decisions):,} decisions, "
-            f"{sum(result.simulator_steps):,} simulator steps",
-            f"A decision takes {result.decision_ms:.1f} ms (p95 {result.decision_ms_p95:.1f} ms)",
-            planner_line(result.planner),
-        ]
-    )
+    else:
+        print_lines([*result.summary(), planner_line(result.planner)])
 
 
 def dream(

@@ -41,6 +41,12 @@ class BoxActions(Settings):
     def size(self) -> int:
         return len(self.low)
 
+    def within(self, other: object) -> bool:
+        if not isinstance(other, BoxActions) or other.size != self.size:
+            return False
+        ends = np.array([other.low, self.low, self.high, other.high], np.float32)
+        return bool((ends[:-1] <= ends[1:]).all())
+
     def bounds(self, device: torch.device) -> Bounds:
         low, high = np.array(self.low), np.array(self.high)
         has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
@@ -60,6 +66,12 @@ class DiscreteActions(Settings):
     kind: Literal["discrete"] = "discrete"
     size: PositiveInt
     start: int = 0
+
+    def within(self, other: object) -> bool:
+        return (
+            isinstance(other, DiscreteActions)
+            and other.start <= self.start <= other.start + other.size - self.size
+        )
 
     def to_env(self, actions: Tensor) -> list[Any]:
         return list(actions.cpu().numpy())

@@ -1,5 +1,6 @@
 """One finished episode."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -22,6 +23,24 @@ class Episode:
     @property
     def decisions(self) -> int:
         return len(self.rewards)
+
+    def part(self, first: int, stop: int) -> "Episode":
+        """The decisions from `first` up to `stop`."""
+        return Episode(
+            {key: values[first : stop + 1] for key, values in self.observations.items()},
+            self.actions[first:stop],
+            self.rewards[first:stop],
+            self.terminated and stop == self.decisions,
+            self.simulator_steps * (stop - first) // self.decisions,
+            self.seed,
+        )
+
+    def digest(self) -> str:
+        """Of every observation, action and reward."""
+        digest = hashlib.sha256()
+        for values in (*self.observations.values(), self.actions, self.rewards):
+            digest.update(values.contiguous().numpy().data)
+        return digest.hexdigest()[:16]
 
     @property
     def total_reward(self) -> float:

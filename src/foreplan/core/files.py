@@ -80,6 +80,8 @@ def claim(folder: Path, marker: str) -> Iterator[None]:
     except OSError as error:
         raise FolderError(f"cannot write to {folder}: {error.strerror}") from None
     try:
+        for leftover in [*folder.glob(f".*{_PARTIAL}"), *folder.glob(f"episodes/.*{_PARTIAL}")]:
+            leftover.unlink(missing_ok=True)  # of a write that a kill cut short
         yield
     finally:
         lock.release()

@@ -4,8 +4,12 @@ import hashlib
 import importlib.util
 import pkgutil
 import re
+import sys
+import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -13,6 +17,8 @@ from pydantic import BeforeValidator
 from foreplan.core.errors import SettingsError
 
 _NAME = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+IN_SCRIPT = "in_script"
+_known_here: dict[str, Callable[..., Any]] = {}
 
 
 def _as_name(value: Any) -> str:
@@ -28,7 +34,41 @@ def _as_name(value: Any) -> str:
 FunctionName = Annotated[str, BeforeValidator(_as_name)]
 
 
+def name_here(value: Any) -> str:
+    """The name of a function that others can import; else one that only this process knows."""
+    if isinstance(value, str):
+        return value
+    name = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
+    if _NAME.fullmatch(name) and not name.startswith("__main__:"):
+        return name
+    # The same code with the same captured values has the same name, so that a script can resume.
+    identity: Any = value if isinstance(value, partial | type) else uuid.uuid4()
+    if isinstance(value, FunctionType):
+        used = [value.__globals__.get(each) for each in value.__code__.co_names]
+        plain = [each for each in used if isinstance(each, int | float | str | tuple | list | dict)]
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        identity = _essence(value.__code__), value.__defaults__, captured, plain
+    name = f"{IN_SCRIPT}:f{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
+    _known_here[name] = value
+    return name
+
+
+def _essence(value: Any) -> Any:
+    """Code, less the place where it stands."""
+    if not isinstance(value, CodeType):
+        return value
+    return value.co_code, value.co_names, [_essence(each) for each in value.co_consts]
+
+
 def find_function(name: str) -> Callable[..., Any]:
+    if name.startswith(f"{IN_SCRIPT}:"):
+        if name not in _known_here:
+            raise SettingsError(
+                "this run was given a function from a script or notebook, which only that process "
+                "knows. Use one worker there; elsewhere pass the environment again, as "
+                "fp.load(path, env=function), or define the function in a module of its own"
+            )
+        return _known_here[name]
     try:
         function: Callable[..., Any] = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -38,10 +78,13 @@ def find_function(name: str) -> Callable[..., Any]:
 
 def source_digest(name: str) -> str:
     """Changes when the module of `module:name` is edited, so that old results are not reused."""
-    try:
-        spec = importlib.util.find_spec(name.partition(":")[0])
-    except (ImportError, ValueError):
-        spec = None
-    if spec is None or not spec.has_location:
-        return ""
-    return hashlib.sha256(Path(str(spec.origin)).read_bytes()).hexdigest()
+    module = name.partition(":")[0]
+    if module == IN_SCRIPT:
+        file = getattr(sys.modules["__main__"], "__file__", None)
+    else:
+        try:
+            file = getattr(importlib.util.find_spec(module), "origin", None)
+        except (ImportError, ValueError):
+            file = None
+    path = Path(file or "")
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""

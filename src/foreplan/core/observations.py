@@ -77,6 +77,12 @@ class ObservationSpace(Settings):
     def image_channels(self) -> int:
         return sum(part.size for part in self.parts if part.is_image)
 
+    def blank(self) -> Observation:
+        side = self.image_size
+        vector = torch.zeros(self.vector_size)
+        image = torch.zeros(side, side, self.image_channels, dtype=torch.uint8)
+        return {key: x for key, x in (("vector", vector), ("image", image)) if x.numel()}
+
     def encode(self, observation: Any) -> Observation:
         """An environment's observation as tensors that share no memory with it."""
         vectors = [part.read(observation) for part in self.parts if not part.is_image]

@@ -4,7 +4,8 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from foreplan.core.errors import DataError
 from foreplan.core.files import write_atomic
 
 Decimal = Literal["point", "comma"]
+Lacks = Callable[[Sequence[str]], str | None]
 
 LARGEST_FILE = 500_000_000
 _SEPARATORS = ",;\t|"
@@ -50,6 +52,29 @@ class Sheet:
             for cell in self.columns[column]
         ]
 
+    def labels(self, column: str, numeric: bool = False) -> list[str]:
+        """With `numeric`, 7, 07 and 7.0 are one label."""
+        cells = self.texts(column)
+        labels: dict[str, str] = {}
+        spellings: dict[str, str] = {}
+        for row, cell in enumerate(cells):
+            if cell in labels:
+                continue
+            if not cell:
+                raise DataError(f"{self.where(row)} has no {column}; fill it in or remove the line")
+            whole, _, fraction = cell.replace(",", ".").partition(".")
+            is_whole = (
+                numeric and whole.isdecimal() and not fraction.strip("0") and len(fraction) != 3
+            )
+            text = unicodedata.normalize("NFC", " ".join(cell.split()))
+            label = labels[cell] = (whole.lstrip("0") or "0") if is_whole else text
+            if (other := spellings.setdefault(label.casefold(), label)) != label:
+                raise DataError(
+                    f"{self.where(row)}: {column} {cell!r} differs from {other!r} only in case; "
+                    "spell them alike if they are one, and apart if they are two"
+                )
+        return [labels[cell] for cell in cells]
+
     def numbers(self, column: str, decimal: Decimal | None = None) -> list[float]:
         """The column as finite numbers, with NaN where a cell says that it has no value."""
         cells = [cell.replace("−", "-") for cell in self.texts(column)]
@@ -64,7 +89,7 @@ class Sheet:
             named = "; ".join(f"{self.where(row)}: {cells[row]!r}" for row in bad[:5])
             raise DataError(
                 f"{len(bad)} of column {column!r} are not numbers with a decimal {mark} ({named}); "
-                "correct them, or empty those that have no value"
+                "correct them"
             )
         if len(marks) == 2 and not any(misfits.values()):
             # 1,234 is always in doubt. So is 1.234 in a file that avoids the comma as a separator.
@@ -87,13 +112,13 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def read_sheet(path: Path, required: Sequence[str]) -> Sheet:
-    """The table under the first row that names all `required` columns."""
+def read_sheet(path: Path, required: Sequence[str], lacks: Lacks = lambda header: None) -> Sheet:
+    """The table under the first row that names all `required` columns, and `lacks` nothing."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise DataError(f"{path} is over the limit of {LARGEST_FILE // 10**6} MB")
         text = path.read_text(encoding="utf-8-sig")
-        separator, header_line, header = _find_header(path, text, required)
+        separator, header_line, header = _find_header(path, text, required, lacks)
         reader = _reader(text, separator)
         body = [(reader.line_num, row) for row in reader if reader.line_num > header_line]
     except OSError as error:
@@ -131,20 +156,25 @@ def _repeats(header: list[str], row: list[str]) -> bool:
     return all(column_key(cell) == name for cell, name in zip(row, header, strict=False))
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(
+    path: Path, text: str, required: Sequence[str], lacks: Lacks
+) -> tuple[str, int, list[str]]:
+    def nearness(names: list[str]) -> tuple[int, int]:
+        return len(set(required) & set(names)), sum(name[:1].isalpha() for name in names)
+
     nearest: list[str] = []
     for number, line in enumerate(islice(io.StringIO(text), _ROWS_ABOVE_HEADER), 1):
         for separator in _SEPARATORS:
             header = [column_key(cell) for cell in next(_reader(line, separator), [])]
-            if set(required) <= set(header):
+            if set(required) <= set(header) and not lacks(header):
                 for name in filter(None, header):
                     if header.count(name) > 1:
                         raise DataError(f"{path.name} has two columns named {name!r}; rename one")
                 return separator, number, header
-            nearest = max(nearest, header, key=lambda names: len(set(required) & set(names)))
+            nearest = max(nearest, header, key=nearness)
     absent = ", ".join(repr(name) for name in required if name not in nearest)
     found = f" (its columns are {', '.join(nearest)})" if nearest else ""
-    raise DataError(f"{path.name} has no column {absent}{found}")
+    raise DataError(f"{path.name} has no {f'column {absent}' if absent else lacks(nearest)}{found}")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Iterable[str]) -> None:

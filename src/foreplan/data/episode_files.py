@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
+import safetensors
 import torch
+from numpy.typing import NDArray
 
 from foreplan.core.episode import Episode
+from foreplan.core.errors import FolderError
 from foreplan.core.settings import section
 from foreplan.core.tensor_files import prefixed, read_tensors, write_tensors
 
@@ -31,3 +35,12 @@ def read_episode(path: Path) -> Episode:
         int(tensors["simulator_steps"]),
         int(tensors["seed"]),
     )
+
+
+def read_frames(path: Path, first: int, stop: int) -> NDArray[np.uint8]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            frames: NDArray[np.uint8] = file.get_slice("observations.image")[first:stop]
+    except (OSError, safetensors.SafetensorError) as error:
+        raise FolderError(f"cannot read {path} ({error}); restore it from a copy") from None
+    return frames

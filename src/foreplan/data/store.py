@@ -1,6 +1,8 @@
 """The episodes that an agent learns from, and windows and transitions drawn from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,9 @@ from torch import Tensor
 
 from foreplan.core.episode import Episode
 from foreplan.core.observations import Observation
+from foreplan.data.episode_files import read_episode, read_frames
+
+_MOST_IMAGE_BYTES = 1_500_000_000
 
 
 class Windows(NamedTuple):
@@ -61,16 +66,31 @@ class _Column:
 
 
 class EpisodeStore:
-    """Everything small is also kept end to end, so that a batch is one lookup. Images are not."""
+    """Everything small is also kept end to end, so that a batch is one lookup.
 
-    def __init__(self) -> None:
-        self.episodes: list[Episode] = []
+    Images are not, and past `most_image_bytes` they are read from their files when drawn.
+    """
+
+    def __init__(self, most_image_bytes: int = _MOST_IMAGE_BYTES) -> None:
+        self._episodes: list[Episode | Path] = []
+        self._room, self._keys = most_image_bytes, set[str]()
         self.decisions = 0
         self._vectors, self._actions, self._rewards, self._ends = (_Column() for _ in range(4))
         self._lengths, self._firsts = _Column(), _Column()  # by episode, in decisions
 
-    def extend(self, episodes: Sequence[Episode]) -> None:
-        for episode in episodes:
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    @property
+    def lengths(self) -> NDArray[Any]:
+        return self._lengths.values
+
+    def since(self, first: int) -> Iterator[Episode]:
+        for kept in self._episodes[first:]:
+            yield read_episode(kept) if isinstance(kept, Path) else kept
+
+    def extend(self, episodes: Iterable[Episode], files: Iterable[Path] = ()) -> None:
+        for episode, file in zip_longest(episodes, files):
             if "vector" in episode.observations:
                 self._vectors.extend(episode.observations["vector"].numpy())
             self._actions.extend(episode.actions.numpy())
@@ -80,7 +100,9 @@ class EpisodeStore:
             self._lengths.extend(np.array([episode.decisions]))
             self._firsts.extend(np.array([self.decisions]))
             self.decisions += episode.decisions
-            self.episodes.append(episode)
+            self._keys = set(episode.observations)
+            self._room -= episode.observations["image"].nbytes if "image" in self._keys else 0
+            self._episodes.append(file if file and self._room < 0 else episode)
 
     def transitions(self, numbers: Tensor, device: torch.device) -> Transitions:
         """Transitions are numbered from 0 to `decisions`, in the order that they were stored."""
@@ -122,11 +144,16 @@ class EpisodeStore:
         frames, times = with_history.clip(0, lengths), with_history[history:]
         moves = firsts + np.minimum(times[:-1], lengths - 1)
         observations, valid = {}, torch.from_numpy(times <= lengths)
-        if "vector" in self.episodes[0].observations:
+        if "vector" in self._keys:
             observations["vector"] = self._vectors.at(firsts + picks + frames[history:])
-        if "image" in self.episodes[0].observations:
-            images = (self.episodes[pick].observations["image"].numpy() for pick in picks)
-            rows = [own[at] for own, at in zip(images, frames.T, strict=True)]
+        if "image" in self._keys:
+            rows = [self._frames(pick, at) for pick, at in zip(picks, frames.T, strict=True)]
             observations["image"] = torch.from_numpy(np.stack(rows, 1))
         actions, rewards = self._actions.at(moves), self._rewards.at(moves)
         return Windows(observations, actions, rewards, self._ends.at(moves) & valid[1:], valid)
+
+    def _frames(self, episode: int, times: NDArray[Any]) -> NDArray[Any]:
+        if isinstance(kept := self._episodes[episode], Path):
+            frames = read_frames(kept, int(times[0]), int(times[-1]) + 1)
+            return np.take(frames, times - times[0], 0)
+        return np.take(kept.observations["image"].numpy(), times, 0)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from foreplan.core.display import as_html
 from foreplan.diagnosis.records import (
     LEARNED,
     LEARNED_LARGE,
@@ -14,7 +15,7 @@ from foreplan.diagnosis.records import (
     Evidence,
     Record,
 )
-from foreplan.study.open_loop import pooled
+from foreplan.runtime.open_loop import Curves, curves
 from foreplan.study.statistics import holm, mean_interval, sign_flip_p
 from foreplan.study.verdict import interval_text, number
 
@@ -68,13 +69,17 @@ class Conclusion:
     crossed: dict[str, float]  # the estimated return per episode of each model and search
     gains: list[Gain]
     margin: float  # the least gain that counts
-    open_loop: dict[str, dict[str, list[float]]]  # root mean square errors, from one step ahead
+    open_loop: Curves  # root mean square errors, from one step ahead
     exploitation: list[Exploitation]
     rank_agreement: float | None
     rank_agreement_interval: Interval
     stretch: int
     verdict: list[str]
     notes: list[str]
+
+    def _repr_html_(self) -> str:
+        rows = [(name, number(value)) for name, value in self.crossed.items()]
+        return as_html([*self.verdict, *self.notes], [("model and search", "return"), *rows])
 
 
 def conclude(record: Record, evidence: Sequence[Evidence]) -> Conclusion:
@@ -83,10 +88,7 @@ def conclude(record: Record, evidence: Sequence[Evidence]) -> Conclusion:
     best_gain = max(float(returns.mean()) for returns in cells.values()) - mean
     margin = max(_LEAST_SHARE_OF_RETURN * abs(mean), _LEAST_SHARE_OF_BEST_GAIN * best_gain)
     limit = _limit(gains, margin)
-    open_loop = {
-        key: {"model": [r[0] for r in curve.roots()], "unchanged": [r[1] for r in curve.roots()]}
-        for key, curve in pooled([each.errors for each in evidence]).items()
-    }
+    open_loop = curves([each.errors for each in evidence])
     exploitation = _exploitation(evidence)
     ranks = [float(np.mean(each.rank_agreements)) for each in evidence if each.rank_agreements]
     agreement = float(np.mean(ranks)) if ranks else None

@@ -18,8 +18,8 @@ from foreplan.envs.snapshots import snapshots_of
 from foreplan.planning.planners import Planner
 from foreplan.planning.proposals import proposal_for
 from foreplan.planning.scoring import RolloutScore
+from foreplan.runtime.open_loop import open_loop_errors, vector_units, watch
 from foreplan.runtime.run import Run
-from foreplan.study.open_loop import open_loop_errors, vector_units, watch
 from foreplan.study.playing import Parcel, unpack
 from foreplan.study.timing import time_decisions
 

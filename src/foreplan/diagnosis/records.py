@@ -2,8 +2,8 @@
 
 from foreplan.core.settings import Settings
 from foreplan.planning.presets import AnyPlanner
+from foreplan.runtime.open_loop import ErrorCurve
 from foreplan.study.design import Arm, Subject
-from foreplan.study.open_loop import ErrorCurve
 
 FORMAT_VERSION = 1
 RECORD_FILE = "diagnosis.json"

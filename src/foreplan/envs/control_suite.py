@@ -2,7 +2,6 @@
 
 import ctypes.util
 import importlib
-import importlib.util
 import logging
 import os
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from foreplan.core.errors import EnvError
+from foreplan.core.extras import require_extra
 
 PREFIX = "dm_control/"
 EPISODE_STEPS = 1000  # the tasks keep their own time, so Gymnasium knows no limit
@@ -27,10 +27,7 @@ def domain(env_id: str) -> str | None:
 @cache
 def register() -> None:
     """Make the suite's ids known to Gymnasium. MuJoCo picks its GL backend on first import."""
-    if not all(importlib.util.find_spec(name) for name in ("dm_control", "shimmy")):
-        raise EnvError(
-            "the control suite needs the dmc extra: run `pip install '.[dmc]'` in foreplan's folder"
-        )
+    require_extra("dmc", "the control suite", "dm_control", "shimmy")
     # On frames this small, the software renderer's threads cost more than they save.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:

@@ -1,5 +1,7 @@
 """One Gymnasium environment, wrapped as a run's settings say."""
 
+import importlib
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -7,16 +9,21 @@ import gymnasium as gym
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from foreplan.core.errors import EnvError, ForeplanError
+from foreplan.core.functions import find_function, name_here
 from foreplan.core.settings import Settings
 from foreplan.envs import control_suite
 from foreplan.envs.wrappers import ActionRepeat, Pixels
 
 STEPS_WHERE_UNLIMITED = 10_000
+NO_SIMULATOR = "logs"
 CONTINUOUS_CARTPOLE = "foreplan/ContinuousCartPole-v0"
 
 gym.register(
     CONTINUOUS_CARTPOLE, "foreplan.envs.cartpole:ContinuousCartPole", max_episode_steps=200
 )
+
+EnvName = str | Callable[[], gym.Env[Any, Any]]
+"""A Gymnasium id, `module:Id`, `module:function`, or a function that makes a new environment."""
 
 
 class EnvSettings(Settings):
@@ -34,29 +41,50 @@ class EnvSettings(Settings):
         return EnvSettings(**{**defaults, **self.model_dump(exclude_unset=True)})
 
 
+def env_id(env: EnvName) -> str:
+    if isinstance(env, gym.Env) or not (isinstance(env, str) or callable(env)):
+        raise EnvError(
+            "episodes run side by side, so give an id or a function that makes a new environment, "
+            f"such as `lambda: MyEnv()`, not a {type(env).__name__}"
+        )
+    return env if isinstance(env, str) else f"{name_here(env)}()"
+
+
 def most_decisions(settings: EnvSettings) -> int:
     """The length of an episode that only the time limit ends."""
-    if settings.id.startswith(control_suite.PREFIX):
+    if settings.id == NO_SIMULATOR:
+        limit = settings.max_steps or STEPS_WHERE_UNLIMITED
+    elif settings.id.startswith(control_suite.PREFIX):
         limit = min(settings.max_steps or STEPS_WHERE_UNLIMITED, control_suite.EPISODE_STEPS)
     else:
         with closing(make_env(settings.replace(pixels=False))) as env:
-            limit = (env.spec and env.spec.max_episode_steps) or STEPS_WHERE_UNLIMITED
+            limit = _time_limit(env) or STEPS_WHERE_UNLIMITED
     return -(-limit // settings.action_repeat)
 
 
 def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
+    if settings.id == NO_SIMULATOR:
+        raise EnvError(
+            "this run was fitted to logs and has no simulator; name one with `--set env.id=ID`, "
+            "or in Python with fp.load(path, env=...)"
+        )
     in_suite = settings.id.startswith(control_suite.PREFIX)
     if in_suite:
         control_suite.register()
     renders_itself = settings.pixels and not in_suite
     options: dict[str, Any] = {"render_mode": "rgb_array"} if renders_itself else {}
     try:
-        env = gym.make(settings.id, settings.max_steps, disable_env_checker=True, **options)
+        if (factory := _factory(settings.id)) is None:
+            env = gym.make(settings.id, settings.max_steps, disable_env_checker=True, **options)
+        elif not isinstance(env := factory(), gym.Env):
+            raise EnvError(f"the factory gave {type(env).__name__}, not a Gymnasium environment")
+        elif settings.max_steps:
+            env = _with_limit(env, settings.max_steps)
     except ForeplanError:
         raise
     except Exception as error:
         raise EnvError(f"cannot make environment {settings.id!r}: {error}") from error
-    if env.spec is None or env.spec.max_episode_steps is None:
+    if _time_limit(env) is None:
         env = gym.wrappers.TimeLimit(env, STEPS_WHERE_UNLIMITED)
     env = ActionRepeat(env, settings.action_repeat)
     if not settings.pixels:
@@ -67,3 +95,30 @@ def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
         )
         return Pixels(env, settings.image_size, camera.render)
     return Pixels(env, settings.image_size, env.render)
+
+
+def _factory(name: str) -> Callable[..., Any] | None:
+    """After its colon, a name is a registered id if there is one and no `()`, else a function."""
+    module, _, last = name.removesuffix("()").partition(":")
+    if not last.isidentifier():
+        return None
+    if not name.endswith("()"):
+        imported = importlib.import_module(module)
+        if not hasattr(imported, last) or any(spec.name == last for spec in gym.registry.values()):
+            return None
+    return find_function(f"{module}:{last}")
+
+
+def _limits(env: gym.Env[Any, Any]) -> list[Any]:
+    found = _limits(env.env) if isinstance(env, gym.Wrapper) else []
+    return [env, *found] if isinstance(env, gym.wrappers.TimeLimit) else found
+
+
+def _time_limit(env: gym.Env[Any, Any]) -> int | None:
+    return min((limit._max_episode_steps for limit in _limits(env)), default=None)
+
+
+def _with_limit(env: gym.Env[Any, Any], steps: int) -> gym.Env[Any, Any]:
+    for limit in (limits := _limits(env)):
+        limit._max_episode_steps = steps
+    return env if limits else gym.wrappers.TimeLimit(env, steps)

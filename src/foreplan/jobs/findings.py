@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from foreplan.core.display import as_html
+from foreplan.report.tables import analysis_tables
 from foreplan.study.analysis import Analysis, Comparison
 from foreplan.study.verdict import caveats, verdict
 
@@ -24,6 +26,10 @@ class Findings:
     @property
     def caveats(self) -> list[str]:
         return caveats(self.analysis)
+
+    def _repr_html_(self) -> str:
+        [arms] = (table for table in analysis_tables(self.analysis) if table.title == "Arms")
+        return as_html([*self.verdict, *self.caveats], [arms.header, *arms.rows])
 
     def as_json(self) -> dict[str, Any]:
         lists = "comparisons", "interactions", "hypotheses", "arms"

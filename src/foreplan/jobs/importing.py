@@ -1,14 +1,16 @@
 """Another library's checkpoint, or a user's own model, as an ordinary run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from foreplan.core.errors import FolderError
 from foreplan.core.files import claim, require_ours
-from foreplan.core.tensor_files import write_tensors
-from foreplan.envs.make import EnvSettings
+from foreplan.core.functions import name_here
+from foreplan.core.protocols import WorldModel
+from foreplan.envs.make import EnvName, EnvSettings, env_id
 from foreplan.importers.checkpoint import as_run, read_checkpoint
 from foreplan.report.run_report import write_run_report
 from foreplan.runtime.run import Run
@@ -34,8 +36,8 @@ def import_run(
 
 
 def adopt(
-    model: Callable[[], Any] | str,
-    env: str,
+    model: Any,
+    env: EnvName,
     out: str | Path,
     *,
     overrides: Mapping[str, Any] | None = None,
@@ -43,16 +45,27 @@ def adopt(
     """Turn your own model into the run `out`, for `evaluate`, `run_study`, `tune` and `diagnose`.
 
     `model` is a function, or its `module:name`, that gives a `FunctionModel` or any `WorldModel`.
-    The run stores its name, and the weights of its PyTorch modules.
+    The run stores its name, and the weights of its PyTorch modules. The model itself will do too,
+    or a function from your script, but then only this process can open the run.
     """
     require_ours(Path(out), SETTINGS_FILE)
-    changes = {**(overrides or {}), "agent.model": model}
-    settings = resolve_settings("own", EnvSettings(id=env), "fast", 0, changes)
-    origin = f"The model is your own, from {settings.agent.flat()['model']}."
+    makes_one = isinstance(model, str) or (callable(model) and not isinstance(model, WorldModel))
+    name = name_here(model if makes_one else _Given(model))
+    changes = {**(overrides or {}), "agent.model": name}
+    settings = resolve_settings("own", EnvSettings(id=env_id(env)), "fast", 0, changes)
+    origin = f"The model is your own, from {name}."
     run = Run(RunFolder(out), settings.replace(origin=[origin]))
     with closing(run.make_env()) as probe:
         run.policy().act(probe.reset(seed=0)[0])
     return _store(run)
+
+
+@dataclass(frozen=True)
+class _Given:
+    model: Any
+
+    def __call__(self) -> Any:
+        return self.model
 
 
 def _store(run: Run) -> Run:
@@ -62,6 +75,6 @@ def _store(run: Run) -> Run:
         if folder.weights.exists() or folder.resume.exists():
             raise FolderError(f"{folder.path} already holds a run; name a new folder")
         folder.write_settings(run.settings)
-        write_tensors(folder.weights, run.agent.network.state_dict())
+        run.save_weights()
     write_run_report(run, None)
     return run

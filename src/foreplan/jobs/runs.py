@@ -4,25 +4,28 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from foreplan.core.episode import Episode
 from foreplan.core.errors import SettingsError
 from foreplan.core.files import require_ours, write_atomic
 from foreplan.core.protocols import Decodes
-from foreplan.envs.make import EnvSettings
+from foreplan.data.log_files import LogFile
+from foreplan.envs.make import NO_SIMULATOR, EnvName, EnvSettings, env_id
 from foreplan.report.figures import encode, house_style
 from foreplan.report.run_plots import dream_curves
 from foreplan.report.run_report import write_run_report
 from foreplan.report.video import dream_video
+from foreplan.runtime.from_logs import Reward, settings_and_episodes
 from foreplan.runtime.run import Run, as_run
 from foreplan.runtime.run_folder import SETTINGS_FILE
 from foreplan.runtime.run_settings import resolve_settings
 from foreplan.runtime.start import train_run
-from foreplan.runtime.training import Budget, Status
+from foreplan.runtime.training import Budget, Status, Trainer
 from foreplan.study.dreaming import CONTEXT, HORIZON, dream_along, play_briefly
 
 
 def train(
     agent: str,
-    env: str,
+    env: EnvName,
     out: str | Path,
     *,
     pixels: bool = False,
@@ -30,6 +33,8 @@ def train(
     seed: int = 0,
     minutes: float | None = None,
     steps: int | None = None,
+    data: LogFile | str | Path | None = None,
+    reward: Reward | None = None,
     overrides: Mapping[str, Any] | None = None,
     watch: Callable[[Status], None] = lambda status: None,
 ) -> Run:
@@ -37,12 +42,21 @@ def train(
 
     `minutes` and `steps` (simulator steps) are totals over the run's life; with neither, the
     preset says how long. `overrides` changes settings by key, as {"planner.population": 200}.
+    `data` names logs to start from in place of random play; `reward` labels their steps.
     """
     budget = Budget(steps, minutes)
     require_ours(Path(out), SETTINGS_FILE)
-    chosen = EnvSettings(id=env, pixels=pixels)
-    settings = resolve_settings(agent, chosen, preset, seed, overrides or {})
-    run = train_run(settings, out, budget, watch)
+    changes, logged = overrides or {}, list[Episode]()
+    if data is not None:
+        settings, logged = settings_and_episodes(
+            agent, data, reward, env, pixels, preset, seed, changes, "Started from"
+        )
+    elif reward is not None:
+        raise SettingsError("a reward function labels logs; give the logs too, with --data")
+    else:
+        chosen = EnvSettings(id=env_id(env), pixels=pixels)
+        settings = resolve_settings(agent, chosen, preset, seed, changes)
+    run = train_run(settings, out, lambda run: Trainer(run, budget, watch, logged))
     report_run(run)
     return run
 
@@ -52,7 +66,8 @@ def report_run(run: Run) -> Path:
     metrics, dreamt = run.folder.read_metrics(), None
     if metrics:
         episode = run.folder.read_last_episode(metrics[-1]["episodes"])
-        dreamt = dream_along(run, episode or play_briefly(run, 0))
+        if episode or run.settings.env.id != NO_SIMULATOR:
+            dreamt = dream_along(run, episode or play_briefly(run, 0))
     return write_run_report(run, dreamt)
 
 

@@ -1,12 +1,12 @@
 """Bringing observations, rewards and actions to the scale that networks like."""
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor, nn
 
 from foreplan.core.actions import ActionSpace, BoxActions
 from foreplan.core.streams import CPU
+
+_NUMBERS_AT_ONCE = 4_000_000  # they are copied in float64
 
 
 class Standardiser(nn.Module):
@@ -33,12 +33,12 @@ class Standardiser(nn.Module):
     def invert(self, values: Tensor) -> Tensor:
         return torch.addcmul(self.mean, values, self.std)
 
-    def absorb(self, batches: Iterable[Tensor]) -> None:
-        """Add batches [n, *shape] to the running mean and sum of squared deviations."""
+    def absorb(self, batch: Tensor) -> None:
+        """Add [n, *shape] to the running mean and sum of squared deviations."""
         mean, squares = self.moments
-        for batch in batches:
-            deviations = batch.to(mean) - mean
-            self.count += len(batch)
+        for part in batch.split(max(_NUMBERS_AT_ONCE // max(mean.numel(), 1), 1)):
+            deviations = part.to(mean) - mean
+            self.count += len(part)
             shift = deviations.sum(0) / self.count
             mean += shift
             squares += (deviations * (deviations - shift)).sum(0)

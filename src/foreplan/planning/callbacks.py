@@ -32,6 +32,10 @@ class Callback:
         except TypeError as error:
             raise ModelError(f"{name} must take ({', '.join(arguments)}): {error}") from None
 
+    def refuse_extras(self) -> None:
+        if self.extras:
+            raise ModelError(f"{self.name} cannot take {self.extras[0]!r} here; remove it")
+
     def __call__(self, shape: tuple[int, ...], *arguments: Tensor, **extras: Tensor) -> Tensor:
         # Copies, because `state += action` is a natural thing to write.
         named = {extra: extras[extra].clone() for extra in self.extras}

@@ -1,5 +1,6 @@
 """Planning from a user's own loop: `optimize` for one search, `MPC` for control."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -22,6 +23,8 @@ from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.presets import as_planner
 from foreplan.planning.proposals import proposal_for
 from foreplan.planning.search import Refit, refits, search
+
+_WARM_UP_DECISIONS = 3  # the first has no warm start, and so other shapes
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,9 @@ class Controller:
         encode: Callable[[Any], Observation],
         actions: ActionSpace,
         device: torch.device = CPU,
+        blank: Observation | None = None,
     ) -> None:
+        self._blank = blank
         self._policy, self._encode, self._actions, self._device = policy, encode, actions, device
         self.reset(seed=0)
 
@@ -73,9 +78,22 @@ class Controller:
         self._executed: Tensor | None = None
         self._notes: dict[str, Tensor] = {}
 
-    @torch.inference_mode()
+    def warm_up(self, observation: Any = None) -> None:
+        """Pay now for compiling and first allocations. No later action changes."""
+        example = self._blank if observation is None else self._encode(observation)
+        if example is None:
+            raise SettingsError("to warm up on your own model, give an example of an observation")
+        rehearsal = copy.copy(self)
+        rehearsal.reset(seed=0)
+        for _ in range(_WARM_UP_DECISIONS):
+            rehearsal._decide(example)
+
     def act(self, observation: Any) -> Any:
-        batch = {key: x[None].to(self._device) for key, x in self._encode(observation).items()}
+        return self._decide(self._encode(observation))
+
+    @torch.inference_mode()
+    def _decide(self, observation: Observation) -> Any:
+        batch = {key: x[None].to(self._device) for key, x in observation.items()}
         draws = Draws([self._seed], self._decisions, self._device)
         decision = self._policy.act(self._carry, batch, self._executed, draws)
         self._carry, self._executed, self._notes = decision

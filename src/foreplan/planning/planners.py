@@ -121,7 +121,7 @@ class Planner(Settings):
     ) -> SearchState:
         scores, index = scores.topk(self.elite_count)
         # An elite with no finite score has no say, unless no elite has one.
-        logits = torch.where(scores.isfinite(), self._log_weights(scores), -math.inf)
+        logits = torch.where(scores.isfinite(), self.log_weights(scores), -math.inf)
         weights = logits.softmax(-1).nan_to_num(1 / scores.shape[1]).float()
         return SearchState(state.belief, pick(candidates, index), scores, weights)
 
@@ -135,7 +135,8 @@ class Planner(Settings):
         index = (stream.uniform(1) * reach[:, -1:] > reach).sum(-1, keepdim=True)
         return pick(state.elites, index)[:, 0]
 
-    def _log_weights(self, scores: Tensor) -> Tensor:
+    def log_weights(self, scores: Tensor) -> Tensor:
+        """Of the elites, from their scores [episode, elite], best first."""
         return torch.zeros_like(scores)
 
     def _noise(self, count: int, proposal: Proposal, stream: Stream) -> Tensor:
@@ -259,7 +260,7 @@ class MPPI(Refitting):
     min_std: NonNegativeFloat = 0.05
     warm_start: bool = True
 
-    def _log_weights(self, scores: Tensor) -> Tensor:
+    def log_weights(self, scores: Tensor) -> Tensor:
         return (scores - scores[:, :1]) / self.temperature
 
 

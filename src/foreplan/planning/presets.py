@@ -1,6 +1,8 @@
 """Planners by name, and changes to a planner by key."""
 
 from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,7 +58,17 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 FORMAT_VERSION = 1  # of a planner's file
 FRESH_STARTS = {"preset", "file"}
-PLANNER_KEYS = FRESH_STARTS.union(*(kind.model_fields for kind in ALGORITHMS.values()))
+
+
+@cache
+def algorithms() -> dict[str, type[Planner]]:
+    """Ours, and those that other packages list under the entry point `foreplan.planners`."""
+    installed = entry_points(group="foreplan.planners")
+    return {**{entry.name: entry.load() for entry in installed}, **ALGORITHMS}
+
+
+def planner_keys() -> set[str]:
+    return FRESH_STARTS.union(*(kind.model_fields for kind in algorithms().values()))
 
 
 def planner_preset(name: str, **changes: Any) -> Planner:
@@ -98,8 +110,8 @@ def revise(planner: Planner, changes: Mapping[str, Any]) -> Planner:
         return planner_preset(str(changes.pop("preset")), **changes)
     kind = _algorithm(changes["algorithm"]) if "algorithm" in changes else type(planner)
     for key in changes.keys() - kind.model_fields.keys():
-        if key not in PLANNER_KEYS:
-            raise unknown("planner setting", key, PLANNER_KEYS)
+        if key not in planner_keys():
+            raise unknown("planner setting", key, planner_keys())
         raise SettingsError(f"{kind.__name__} has no setting {key!r}; change the algorithm too")
     if kind is type(planner):
         return planner.replace(**changes)
@@ -110,14 +122,14 @@ def revise(planner: Planner, changes: Mapping[str, Any]) -> Planner:
 def shareable(changes: Mapping[str, Any], algorithm: Any) -> dict[str, Any]:
     """Those of `changes`, meant for several algorithms, that this one leaves open."""
     kind = _algorithm(algorithm)
-    closed = kind.pinned | (PLANNER_KEYS - kind.model_fields.keys() - FRESH_STARTS)
+    closed = kind.pinned | (planner_keys() - kind.model_fields.keys() - FRESH_STARTS)
     return {key: value for key, value in changes.items() if key not in closed}
 
 
 def _algorithm(name: Any) -> type[Planner]:
-    if str(name) not in ALGORITHMS:
-        raise unknown("planner algorithm", str(name), ALGORITHMS)
-    return ALGORITHMS[name]
+    if str(name) not in algorithms():
+        raise unknown("planner algorithm", str(name), algorithms())
+    return algorithms()[name]
 
 
 AnyPlanner = Annotated[Planner, PlainValidator(_from_settings), PlainSerializer(Planner.flat)]

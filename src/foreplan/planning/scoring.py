@@ -10,6 +10,8 @@ from foreplan.core.streams import Stream
 from foreplan.planning.planners import Planner
 from foreplan.planning.proposals import Proposal
 
+_MOST_ROWS = 8192  # of one episode, in the model at once
+
 
 @dataclass(frozen=True)
 class RolloutScore:
@@ -21,8 +23,17 @@ class RolloutScore:
     stream: Stream
 
     def __call__(self, actions: Tensor) -> Tensor:
+        model, particles = self._draw_model(), self.planner.particles
+        if actions.shape[1] <= _MOST_ROWS:
+            return self._roll_out(model, actions)
+        # In even blocks of whole candidates, so that memory does not grow with the population.
+        candidates = -(-actions.shape[1] // particles)
+        size = -(-candidates // -(-actions.shape[1] // _MOST_ROWS)) * particles
+        return torch.cat([self._roll_out(model, block) for block in actions.split(size, 1)], 1)
+
+    def _roll_out(self, model: PlanningModel, actions: Tensor) -> Tensor:
         episodes, count = actions.shape[:2]
-        model, state = self._draw_model(), self._start(count)
+        state = self._start(count)
         rewards, continuations = [], []
         for action in actions.flatten(0, 1).transpose(0, 1).contiguous():
             state, reward, continuation = model.world.imagine(state, action, self._noise(count))

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from foreplan.core.errors import ModelError
+from foreplan.core.errors import ModelError, SettingsError
 from foreplan.core.streams import Stream
 from foreplan.planning.planners import Planner, SearchState, WarmStart, pick
 from foreplan.planning.proposals import Proposal
+
+MOST_NUMBERS = 100_000_000  # in one iteration's candidates, which take about 3 GB
 
 Score = Callable[[Tensor], Tensor]
 """Actions [episode, candidate, time, ...] to scores [episode, candidate]; higher is better."""
@@ -45,6 +47,11 @@ def search(
     injected: Tensor | None = None,
 ) -> SearchResult:
     """Search in all episodes at once. `injected` actions replace some draws in every iteration."""
+    if (numbers := planner.rows * planner.horizon * len(proposal.centre)) > MOST_NUMBERS:
+        raise SettingsError(
+            f"population × particles × horizon × action size is {numbers:,}, over the limit of "
+            f"{MOST_NUMBERS:,}; lower one of the first three"
+        )
     state = planner.begin(proposal, episodes, warm)
     leaders, leading_scores, trace = [], [], []
     for iteration in range(planner.iterations):

@@ -1,12 +1,11 @@
 """A model's error against the steps that it imagines."""
 
-from collections.abc import Mapping, Sequence
-
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from foreplan.report.figures import new_figure
 from foreplan.report.page import Picture, picture
+from foreplan.runtime.open_loop import Curves
 
 _TITLES = {
     "reward": "reward",
@@ -15,7 +14,19 @@ _TITLES = {
 }
 
 
-def open_loop_picture(errors: Mapping[str, Mapping[str, Sequence[float]]]) -> Picture:
+def error_lines(errors: Curves) -> list[str]:
+    lines = []
+    for key, curves in errors.items():
+        reach = len(curves["model"])
+        shown = [
+            f"{curves['model'][n - 1]:.3g} ({curves['unchanged'][n - 1]:.3g}) at step {n}"
+            for n in sorted({1, min(5, reach), min(10, reach), reach})
+        ]
+        lines.append(f"Held-out error of the {_TITLES[key]}: {', '.join(shown)}.")
+    return [*lines, "In brackets: the error of assuming that nothing changes."]
+
+
+def open_loop_picture(errors: Curves) -> Picture:
     def draw() -> Figure:
         figure = new_figure(height=2.8)
         [panels] = figure.subplots(1, len(errors), squeeze=False)

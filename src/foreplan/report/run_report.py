@@ -6,9 +6,11 @@ import numpy as np
 
 from foreplan.report import run_plots
 from foreplan.report.figures import data_uri
+from foreplan.report.open_loop_plot import error_lines, open_loop_picture
 from foreplan.report.page import Picture, Section, picture, write_page
 from foreplan.report.tables import Table, cell
 from foreplan.report.video import dream_video
+from foreplan.runtime.open_loop import Curves
 from foreplan.runtime.run import Run
 from foreplan.study.dreaming import Dream
 from foreplan.study.verdict import number
@@ -16,7 +18,7 @@ from foreplan.study.verdict import number
 
 def write_run_report(run: Run, dream: Dream | None) -> Path:
     metrics, settings = run.folder.read_metrics(), run.settings
-    learning, dreaming = [], []
+    learning, dreaming, errors = [], [], held_out(run)
     if any("returns" in row for row in metrics):
         caption = "Return. Dots are episodes, and lines their means."
         learning.append(picture(lambda: run_plots.learning_curve(metrics), caption))
@@ -36,6 +38,7 @@ def write_run_report(run: Run, dream: Dream | None) -> Path:
     ]
     sections = [
         Section("Summary", findings=summary(run)),
+        Section("Held-out error", pictures=[open_loop_picture(errors)] if errors else []),
         Section("Learning", pictures=learning),
         Section("Dream", pictures=dreaming),
         Section("Settings", tables=[Table("As resolved", ["setting", "value"], rows)]),
@@ -43,14 +46,24 @@ def write_run_report(run: Run, dream: Dream | None) -> Path:
     return write_page(run.path, f"{settings.agent_name} on {settings.env.id}", sections)
 
 
+def held_out(run: Run) -> Curves:
+    """The errors of a fitted run's weights, on steps that neither trained nor chose them."""
+    rows = [row["held_out"] for row in run.folder.read_metrics() if "held_out" in row]
+    return rows[-1] if rows else {}
+
+
 def summary(run: Run) -> list[str]:
     if not (metrics := run.folder.read_metrics()):
         return list(run.settings.origin) or ["This run is untrained."]
     last = metrics[-1]
+    if errors := held_out(run):
+        fitted = f"Trained for {last['seconds'] / 60:.1f} minutes and {last['updates']:,} updates."
+        return [*run.settings.origin, fitted, *error_lines(errors)]
     lines = [
+        *run.settings.origin,
         f"Trained for {last['seconds'] / 60:.1f} minutes: {last['simulator_steps']:,} simulator "
         f"steps, {last['decisions']:,} decisions, {last['episodes']:,} episodes and "
-        f"{last['updates']:,} updates."
+        f"{last['updates']:,} updates.",
     ]
     names = {"evaluate": "evaluation", "collect": "training episodes, with exploration"}
     for phase, name in names.items():

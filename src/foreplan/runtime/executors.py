@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from foreplan.core.errors import SettingsError, WorkError
+from foreplan.core.extras import require_extra
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -110,12 +111,9 @@ def _exit_when_closed(pipe: Any) -> None:
 def _on_cluster(
     function: Callable[[Job, Any], Result], tasks: Sequence[tuple[Job, Any]], address: str
 ) -> Generator[tuple[Job, Result]]:
-    try:
-        import distributed
-    except ImportError:
-        raise SettingsError(
-            "a cluster needs the cluster extra: run `pip install '.[cluster]'` in foreplan's folder"
-        ) from None
+    require_extra("cluster", "a cluster", "distributed")
+    import distributed
+
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -11,10 +11,11 @@ import gymnasium as gym
 from foreplan.compute.hardware import Compute
 from foreplan.core.episode import Episode
 from foreplan.core.errors import FolderError, SettingsError
+from foreplan.core.settings import differences
 from foreplan.core.streams import episode_seed
-from foreplan.core.tensor_files import read_tensors
+from foreplan.core.tensor_files import read_with_notes, write_tensors
 from foreplan.envs.batch import EpisodeError, GymBatch
-from foreplan.envs.make import make_env
+from foreplan.envs.make import EnvName, env_id, make_env
 from foreplan.planning.control import Controller
 from foreplan.planning.planners import Planner
 from foreplan.planning.presets import as_planner
@@ -53,7 +54,12 @@ class Run:
         """A controller with `reset` and `act`, which plans with the run's planner or yours."""
         policy = self.agent.policy(self.planner if planner is None else as_planner(planner))
         encode = self.settings.observations.encode
-        return Controller(policy, encode, self.settings.actions, self.compute.device)
+        blank = self.settings.observations.blank()
+        return Controller(policy, encode, self.settings.actions, self.compute.device, blank)
+
+    def save_weights(self) -> None:
+        weights = self.agent.network.state_dict()
+        write_tensors(self.folder.weights, weights, settings=self.settings.shaping_weights())
 
     def make_env(self) -> gym.Env[Any, Any]:
         """The environment, wrapped as in training."""
@@ -97,21 +103,34 @@ def batches(planner: Planner, episodes: Collection[int]) -> list[range]:
     return [range(first, first + size) for first in sorted({n - n % size for n in episodes})]
 
 
-def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
-    """Open a run. `overrides` may change `planner.*`, `compute.*` and `env.max_steps`."""
-    folder = RunFolder(path)
-    settings = folder.read_settings().revise(overrides or {})
-    for key in overrides or {}:
+def load(
+    path: str | Path, overrides: Mapping[str, Any] | None = None, *, env: EnvName | None = None
+) -> Run:
+    """Open a run. `overrides` may change `planner.*`, `compute.*`, `env.max_steps` and `env.id`.
+
+    `env` does the same as `env.id`: it names another environment with the same spaces.
+    """
+    folder, changes = RunFolder(path), dict(overrides or {})
+    stored, env = folder.read_settings(), changes.pop("env.id", env)
+    settings = (stored if env is None else stored.moved_to(env_id(env))).revise(changes)
+    for key in changes:
         if not key.startswith(_KEYS_THAT_WEIGHTS_ALLOW):
             raise SettingsError(
-                f"{key} is fixed by training; a trained run takes only planner.*, compute.* "
-                "and env.max_steps"
+                f"{key} is fixed by training; a trained run takes only planner.*, compute.*, "
+                "env.max_steps and env.id"
             )
     for name in settings.names_of_code():
         _refuse_own_code(folder.path, name)
     run = Run(folder, settings)
+    weights, notes = read_with_notes(folder.weights)
+    then, now = notes.get("settings", {}), stored.shaping_weights()
+    shared = [key for key in then if key in now]
+    if edits := differences({k: then[k] for k in shared}, {k: now[k] for k in shared}):
+        raise FolderError(f"{folder.weights} does not fit {folder.settings}: {edits[0]}; undo that")
+    if not all(values.isfinite().all() for values in weights.values()):
+        raise FolderError(f"{folder.weights} holds numbers that are not finite; restore it")
     try:
-        run.agent.network.load_state_dict(read_tensors(folder.weights))
+        run.agent.network.load_state_dict(weights)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise FolderError(f"{folder.weights} does not fit {folder.settings}: {cause}") from None
@@ -121,6 +140,8 @@ def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Run:
 def _refuse_own_code(folder: Path, name: str) -> None:
     """`module:name` imports that module, which must be the user's and not come with the run."""
     module = name.partition(":")[0]
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        raise FolderError(f"{folder} would call {name}, which is no model or environment of yours")
     for entry in sys.path:
         path = Path(entry, *module.split(".")).resolve()
         if path.is_relative_to(folder.resolve()) and any(path.parent.glob(f"{path.name}*")):

@@ -1,9 +1,11 @@
 """Everything that defines a run, resolved from a preset and the user's changes."""
 
+import json
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any, Literal
 
+import gymnasium as gym
 from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,24 +16,29 @@ from pydantic import (
 )
 
 from foreplan.compute.hardware import ComputeSettings
-from foreplan.core.actions import ActionSpace, describe_actions
+from foreplan.core.actions import ActionSpace, BoxActions, describe_actions
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import ObservationSpace, describe_observations
-from foreplan.core.settings import Settings, section, unknown
-from foreplan.envs.make import EnvSettings, make_env
-from foreplan.planning.presets import PLANNER_KEYS, AnyPlanner, revise
+from foreplan.core.settings import Settings, flatten, section, unknown
+from foreplan.envs.make import NO_SIMULATOR, EnvSettings, make_env
+from foreplan.planning.presets import AnyPlanner, planner_keys, revise
 from foreplan.runtime.agent import agent_class
 
 PRESETS = ("fast", "paper", "tiny")
+Spaces = tuple[gym.Space[Any], gym.Space[Any]]  # observations and actions
 _FIXED_KEYS = {"env.id"}
 
 
 class TrainSettings(Settings):
-    """None of these changes what is learned."""
+    """None of these changes an update."""
 
     evaluate_every: NonNegativeInt = 20  # rounds; 0: never
     evaluation_episodes: PositiveInt = 5
     checkpoint_seconds: NonNegativeFloat = 10.0
+    tensorboard: bool = False
+    fit_updates: PositiveInt = 500  # in each round of `fit`
+    fit_rounds: PositiveInt = 30
+    fit_patience: PositiveInt = 4  # rounds without a better validation error that end a fit
 
 
 class RunSettings(Settings):
@@ -59,6 +66,33 @@ class RunSettings(Settings):
         values = self.env.id, *self.agent.flat().values()
         return [value for value in values if isinstance(value, str) and ":" in value]
 
+    def shaping_weights(self) -> dict[str, Any]:
+        """The settings that give weights their meaning. A function's name may change."""
+        flat = json.loads(self.model_dump_json(include={"agent", "observations", "actions"}))
+        return {
+            key: value for key, value in flatten(flat).items() if value not in self.names_of_code()
+        }
+
+    def moved_to(self, env_id: str) -> "RunSettings":
+        """The same agent in another environment. One fitted to logs keeps to their actions."""
+        fitted = self.env.id == NO_SIMULATOR
+        env = self.env.replace(id=env_id, max_steps=None if fitted else self.env.max_steps)
+        with closing(make_env(env)) as probe:
+            seen = describe_observations(probe.observation_space, env.image_size)
+            offered = describe_actions(probe.action_space)
+        own = self.actions
+        if isinstance(own, BoxActions) and isinstance(offered, BoxActions):
+            own = own.replace(shape=offered.shape, dtype=offered.dtype)
+        sizes = [(each.vector_size, each.image_channels) for each in (seen, self.observations)]
+        if sizes[0] != sizes[1] or not own.within(offered):
+            raise SettingsError(
+                f"{env_id} has other observations or actions than this run; name an environment "
+                "like the one that it learned from"
+            )
+        return self.replace(
+            env=env, observations=seen if fitted else self.observations, actions=own
+        )
+
     def revise(self, changes: Mapping[str, Any]) -> "RunSettings":
         """Apply changes by dotted key, such as {"planner.population": 200}."""
         names = "env", "agent", "planner", "train", "compute"
@@ -66,9 +100,14 @@ class RunSettings(Settings):
 
 
 def resolve_settings(
-    agent: str, env: EnvSettings, preset: str, seed: int, changes: Mapping[str, Any]
+    agent: str,
+    env: EnvSettings,
+    preset: str,
+    seed: int,
+    changes: Mapping[str, Any],
+    spaces: Spaces | None = None,
 ) -> RunSettings:
-    """Makes the environment once, to read its spaces and to see that it starts."""
+    """Unless `spaces` are given, makes the environment once, to read them and to see it start."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     asked = {f"env.{key}": value for key, value in section(changes, "env").items()}
@@ -77,17 +116,17 @@ def resolve_settings(
     recipe = agent_class(agent).recipe(preset, env)
     defaults = {**recipe._asdict(), "train": TrainSettings()}
     sections = _revised(defaults, changes)
-    with closing(make_env(sections["env"])) as probe:
-        observations = describe_observations(probe.observation_space, sections["env"].image_size)
-        actions = describe_actions(probe.action_space)
-        if sections["env"].pixels:
-            probe.reset(seed=0)
+    if spaces is None:
+        with closing(make_env(sections["env"])) as probe:
+            spaces = probe.observation_space, probe.action_space
+            if sections["env"].pixels:
+                probe.reset(seed=0)
     return RunSettings(
         agent_name=agent,
         preset=preset,
         seed=seed,
-        observations=observations,
-        actions=actions,
+        observations=describe_observations(spaces[0], sections["env"].image_size),
+        actions=describe_actions(spaces[1]),
         **sections,
     )
 
@@ -96,7 +135,7 @@ def _revised(sections: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     known = {
         f"{name}.{key}"
         for name, settings in sections.items()
-        for key in (PLANNER_KEYS if name == "planner" else type(settings).model_fields)
+        for key in (planner_keys() if name == "planner" else type(settings).model_fields)
     } - _FIXED_KEYS
     for key in changes.keys() - known:
         raise unknown("setting", key, known)

@@ -6,24 +6,25 @@ from pathlib import Path
 from foreplan.core.errors import FolderError
 from foreplan.core.files import claim
 from foreplan.core.settings import differences
+from foreplan.runtime.dashboard import require_tensorboard
 from foreplan.runtime.run import Run
 from foreplan.runtime.run_folder import SETTINGS_FILE, RunFolder
 from foreplan.runtime.run_settings import RunSettings
-from foreplan.runtime.training import Budget, Status, Trainer
+from foreplan.runtime.training import Trainer
 
 _MAY_CHANGE_ON_RESUME = ("train.", "compute.")
 
 
-def train_run(
-    settings: RunSettings, out: str | Path, budget: Budget, watch: Callable[[Status], None]
-) -> Run:
+def train_run(settings: RunSettings, out: str | Path, trainer_for: Callable[[Run], Trainer]) -> Run:
+    if settings.train.tensorboard:
+        require_tensorboard()
     folder = RunFolder(out)
     run = Run(folder, settings)
     run.agent.policy(settings.planner)  # refuses a planner that the agent cannot use
     with claim(folder.path, SETTINGS_FILE):
         if folder.settings.exists():
             _require_resumable(folder, settings)
-        trainer = Trainer(run, budget, watch)
+        trainer = trainer_for(run)
         folder.write_settings(settings)
         trainer.train()
     return run

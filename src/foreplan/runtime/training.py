@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from foreplan.data.episode_files import read_episode, write_episode
 from foreplan.data.store import EpisodeStore
 from foreplan.envs.batch import GymBatch
 from foreplan.runtime.agent import Collect, Learn
+from foreplan.runtime.dashboard import Dashboard
 from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run
 
@@ -68,10 +69,20 @@ class _OutOfTime(Exception):
 
 
 class Trainer:
-    def __init__(self, run: Run, budget: Budget, watch: Callable[[Status], None]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        budget: Budget,
+        watch: Callable[[Status], None],
+        logged: Sequence[Episode] = (),
+    ) -> None:
+        """`logged` episodes take the place of the first round's."""
+        self._logged = logged
+        self._dashboard: Dashboard | None = None
         self._run, self._budget, self._watch = run, budget, watch
         self._settings, self._folder = run.settings, run.folder
         self._learner = run.agent.learner()
+        self._rounds = self._learner.rounds
         self._store = EpisodeStore()
         self._progress = Progress()
         self._metrics: list[dict[str, Any]] = []
@@ -83,8 +94,14 @@ class Trainer:
         self._saved_at = self._progress.seconds
 
     def train(self) -> None:
+        if not self._progress.episodes:
+            self._keep(self._logged)
         self._save()
-        with closing(self._run.make_envs()) as envs:
+        with ExitStack() as stack:
+            envs = stack.enter_context(closing(self._run.make_envs()))
+            if self._settings.train.tensorboard:
+                board = Dashboard(self._folder.path / "tensorboard", self._metrics)
+                self._dashboard = stack.enter_context(closing(board))
             try:
                 while self._wants_round():
                     self._do_round(envs)
@@ -101,21 +118,25 @@ class Trainer:
             if progress.seconds + needed >= 60 * minutes:
                 return False
         if steps is None and minutes is None:
-            return under_way or progress.round < self._learner.rounds
+            return under_way or progress.round < self._rounds
         return steps is None or progress.simulator_steps < steps or progress.phase > 0
 
     def _do_round(self, envs: GymBatch) -> None:
         progress = self._progress
         phases = self._learner.phases(progress.round, self._settings.planner)
         for phase in phases[progress.phase :]:
-            if isinstance(phase, Collect):
-                self._collect(phase, envs)
-            else:
+            if isinstance(phase, Learn):
                 self._learn(phase)
+            elif progress.round or not self._logged:
+                self._collect(phase, envs)
             progress.phase += 1
         every = self._settings.train.evaluate_every
         if every and (progress.round + 1) % every == 0:
             self._evaluate()
+        self._end_round()
+
+    def _end_round(self) -> None:
+        progress = self._progress
         progress.round, progress.phase = progress.round + 1, 0
         progress.last_round_seconds = progress.seconds - progress.round_began
         progress.round_began = progress.seconds
@@ -132,14 +153,18 @@ class Trainer:
             rollout.step()
             self._tick()
         episodes = [rollout.finished[row] for row in range(len(seeds))]
-        for number, episode in zip(numbers, episodes, strict=True):
-            write_episode(self._folder.episode(number), episode)
+        self._keep(episodes)
         self._rollout = None
-        self._store.extend(episodes)
-        progress.episodes += len(episodes)
         progress.decisions += sum(episode.decisions for episode in episodes)
         progress.simulator_steps += sum(episode.simulator_steps for episode in episodes)
         self._log_returns("collect", episodes)
+
+    def _keep(self, episodes: Sequence[Episode]) -> None:
+        files = [self._folder.episode(self._progress.episodes + n) for n in range(len(episodes))]
+        for file, episode in zip(files, episodes, strict=True):
+            write_episode(file, episode)
+        self._store.extend(episodes, files)
+        self._progress.episodes += len(episodes)
 
     def _learn(self, phase: Learn) -> None:
         progress, device = self._progress, self._run.compute.device
@@ -176,6 +201,8 @@ class Trainer:
         seconds = round(self._progress.seconds, 2)
         self._metrics.append({"phase": phase, **counters, "seconds": seconds, **values})
         self._progress.metric_rows = len(self._metrics)
+        if self._dashboard is not None:
+            self._dashboard.add(self._metrics[-1])
 
     def _tick(self) -> None:
         """Called between steps of work, where the state is whole and can be saved."""
@@ -194,7 +221,7 @@ class Trainer:
             shares.append(steps / budget.steps)
         if budget.minutes:
             shares.append(progress.seconds / (60 * budget.minutes))
-        share = min(1, max(shares, default=progress.round / self._learner.rounds))
+        share = min(1, max(shares, default=progress.round / self._rounds))
         latest = next((row["returns"] for row in reversed(self._metrics) if "returns" in row), None)
         mean = sum(latest) / len(latest) if latest else None
         return Status(share, progress.seconds, steps, progress.episodes, mean)
@@ -210,8 +237,11 @@ class Trainer:
             **prefixed("rollout", rollout),
         }
         write_tensors(self._folder.resume, tensors)
-        write_tensors(self._folder.weights, self._run.agent.network.state_dict())
+        self._save_weights()
         self._saved_at = self._progress.seconds
+
+    def _save_weights(self) -> None:
+        self._run.save_weights()
 
     def _restore(self) -> None:
         tensors = read_tensors(self._folder.resume)
@@ -224,5 +254,5 @@ class Trainer:
             ) from None
         self._suspended_rollout = section(tensors, "rollout")
         self._metrics = self._folder.read_metrics()[: self._progress.metric_rows]
-        paths = map(self._folder.episode, range(self._progress.episodes))
-        self._store.extend([read_episode(path) for path in paths])
+        files = [self._folder.episode(number) for number in range(self._progress.episodes)]
+        self._store.extend(map(read_episode, files), files)

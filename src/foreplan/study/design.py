@@ -15,6 +15,8 @@ from foreplan.planning.presets import FRESH_STARTS, AnyPlanner, revise, shareabl
 from foreplan.runtime.run import Run, load
 from foreplan.study.spec import ArmName, Hypothesis, Pair, Spec
 
+_PLAYED_BY = {"env", "agent", "observations", "actions"}
+
 
 class Subject(Settings):
     """A run, known by all that decides how it plays rather than by where it lies."""
@@ -32,7 +34,9 @@ class Arm(Settings):
 
     def key(self, run: Subject, seed: int) -> str:
         """Episodes are stored under this. Arms that resolve to the same settings share them."""
-        planner = {**self.planner.flat(), "elites": self.planner.elite_count}
+        # Without defaults, so that a setting added in a later release changes no key.
+        planner = self.planner.model_dump(mode="json", exclude_defaults=True)
+        planner |= {"algorithm": self.planner.algorithm, "elites": self.planner.elite_count}
         return digest([run.fingerprint, planner, self.precision, seed])
 
     def described(self) -> dict[str, Any]:
@@ -138,7 +142,7 @@ def subjects_of(runs: Sequence[Run]) -> list[Subject]:
     )
     subjects = []
     for run, path in zip(runs, paths, strict=True):
-        played_by = run.settings.model_dump(include={"env", "agent", "observations", "actions"})
+        played_by = run.settings.model_dump(include=_PLAYED_BY, exclude_defaults=True)
         weights = hashlib.sha256(run.folder.weights.read_bytes()).hexdigest()
         sources = [source_digest(name) for name in run.settings.names_of_code()]
         subjects.append(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from foreplan.core.display import as_html
 from foreplan.core.errors import SettingsError
 from foreplan.planning.planners import Planner
 from foreplan.planning.presets import as_planner
@@ -15,6 +16,7 @@ from foreplan.runtime.run import Run, as_run
 from foreplan.study.spec import MOST_EPISODES
 from foreplan.study.statistics import mean_interval
 from foreplan.study.timing import time_decisions
+from foreplan.study.verdict import interval_text, number
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,19 @@ class Evaluation:
     decision_ms: float  # the median, for one episode at a time
     decision_ms_p95: float
     planner: dict[str, Any]
+
+    def summary(self) -> list[str]:
+        return [
+            f"Mean return {number(self.mean)} over {len(self.returns)} episodes "
+            f"(95% interval {interval_text(self.interval)})",
+            f"Returns: {'  '.join(map(number, self.returns))}",
+            f"Played {sum(self.decisions):,} decisions, "
+            f"{sum(self.simulator_steps):,} simulator steps",
+            f"A decision takes {self.decision_ms:.1f} ms (p95 {self.decision_ms_p95:.1f} ms)",
+        ]
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary())
 
 
 def evaluate(
@@ -43,9 +58,9 @@ def evaluate(
     run = as_run(run)
     planner = run.planner if planner is None else as_planner(planner)
     outcomes = {}
-    for number, episode in run.play(planner, seed, range(episodes)):
+    for index, episode in run.play(planner, seed, range(episodes)):
         outcome = episode.total_reward, episode.seed, episode.decisions, episode.simulator_steps
-        outcomes[number] = outcome
+        outcomes[index] = outcome
         watch(len(outcomes) / episodes)
     returns, seeds, decisions, steps = map(
         list, zip(*map(outcomes.get, range(episodes)), strict=True)

@@ -1,6 +1,5 @@
 """One job of a study: a batch of one arm's episodes, played by any worker to the same result."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -75,9 +74,6 @@ def play_job(job: Job, parcel: Parcel) -> Played:
 
 
 def _outcome(episode: Episode) -> Outcome:
-    digest = hashlib.sha256()
-    for values in (*episode.observations.values(), episode.actions, episode.rewards):
-        digest.update(values.contiguous().numpy().data)
     trace = episode.notes["trace"].double().mean(0).tolist()
     return Outcome(
         seed=episode.seed,
@@ -85,6 +81,6 @@ def _outcome(episode: Episode) -> Outcome:
         decisions=episode.decisions,
         simulator_steps=episode.simulator_steps,
         trace=[[value if math.isfinite(value) else None for value in row] for row in trace],
-        digest=digest.hexdigest()[:16],
+        digest=episode.digest(),
         platform=platform_name(),
     )

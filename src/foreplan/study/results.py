@@ -1,7 +1,6 @@
 """Per-episode returns by arm, from a study's folder or from anyone's CSV file."""
 
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,9 +50,9 @@ def read_results(
     sheet = read_sheet(path, [names[name] for name in dict.fromkeys([*_REQUIRED, *theirs])])
     names = {name: column for name, column in names.items() if column in sheet.columns}
 
-    arms, episodes = _labels(sheet, names["arm"]), _labels(sheet, names["episode"], numeric=True)
+    arms, episodes = sheet.labels(names["arm"]), sheet.labels(names["episode"], numeric=True)
     has_runs = "run" in names and any(sheet.columns[names["run"]])
-    runs = _labels(sheet, names["run"], numeric=True) if has_runs else [""] * len(arms)
+    runs = sheet.labels(names["run"], numeric=True) if has_runs else [""] * len(arms)
     cells = list(zip(runs, episodes, strict=True))
     rows: dict[str, dict[Cell, int]] = {arm: {} for arm in arms}
     if len(rows) > MOST_ARMS:
@@ -100,28 +99,6 @@ def read_results(
     return results
 
 
-def _labels(sheet: Sheet, column: str, numeric: bool = False) -> list[str]:
-    """With `numeric`, 7, 07 and 7.0 are one label."""
-    cells = sheet.texts(column)
-    labels: dict[str, str] = {}
-    spellings: dict[str, str] = {}
-    for row, cell in enumerate(cells):
-        if cell in labels:
-            continue
-        if not cell:
-            raise DataError(f"{sheet.where(row)} has no {column}; fill it in or remove the line")
-        whole, _, fraction = cell.replace(",", ".").partition(".")
-        is_whole = numeric and whole.isdecimal() and not fraction.strip("0") and len(fraction) != 3
-        text = unicodedata.normalize("NFC", " ".join(cell.split()))
-        label = labels[cell] = (whole.lstrip("0") or "0") if is_whole else text
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            raise DataError(
-                f"{sheet.where(row)}: {column} {cell!r} differs from {other!r} only in case; "
-                "spell them alike if they are one, and apart if they are two"
-            )
-    return [labels[cell] for cell in cells]
-
-
 def _settings(
     sheet: Sheet,
     names: Mapping[str, str],
@@ -133,9 +110,9 @@ def _settings(
     columns = {name: names[name] for name in (*_NUMERIC, "elite_rule") if name in names}
     if "population" in columns:
         # These tell one sweep from another. They come with PyTorch, which is slow to import.
-        from foreplan.planning.presets import PLANNER_KEYS
+        from foreplan.planning.presets import planner_keys
 
-        others = ({*PLANNER_KEYS, "precision"} & sheet.columns.keys()) - columns.keys()
+        others = ({*planner_keys(), "precision"} & sheet.columns.keys()) - columns.keys()
         columns |= {name: name for name in sorted(others)}
     for name, column in columns.items():
         values: list[Any] = [cell.lower() for cell in sheet.texts(column)]

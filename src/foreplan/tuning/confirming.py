@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from foreplan.core.display import as_html
 from foreplan.planning.planners import Planner
 from foreplan.study.analysis import Analysis
 from foreplan.study.design import Design
@@ -28,6 +29,9 @@ class Outcome:
     confirmation_seed: int
     tried: tuple[Tried, ...]
     verdict: list[str]
+
+    def _repr_html_(self) -> str:
+        return as_html(self.verdict, [("setting", "value"), *self.planner.flat().items()])
 
 
 def confirmation_design(request: Request, choice: Choice) -> Design:

@@ -131,10 +131,10 @@ class PETSLearner:
         steps = store.transitions(torch.arange(self._decisions_seen, store.decisions), device)
         self._decisions_seen = store.decisions
         model.has_seen_an_end |= steps.terminated.any()
-        model.input_scale.absorb([model.inputs(steps.before, steps.actions)])
-        model.observation_scale.absorb([steps.after])
+        model.input_scale.absorb(model.inputs(steps.before, steps.actions))
+        model.observation_scale.absorb(steps.after)
         if self._settings.standardise_targets:
-            model.target_scale.absorb([model.targets(steps)])
+            model.target_scale.absorb(model.targets(steps))
 
     def snapshot(self) -> dict[str, Tensor]:
         return {

@@ -40,6 +40,7 @@ class PETSSettings(Settings):
     preprocess: FunctionName | None = None  # (observation), for the model's input only
 
     # Training
+    variance_weighting: float = Field(default=0.0, ge=0, le=1)  # β of Seitzer et al., 2022
     bootstrap: bool = True
     batch_size: PositiveInt = 32
     epochs: PositiveFloat = 5.0
@@ -64,6 +65,7 @@ _FAST: dict[str, Any] = {
     "planning_members": 4,
     "layers": (64, 64),
     "standardise_targets": True,
+    "variance_weighting": 1.0,
     "batch_size": 64,
     "fewest_updates": 400,
     "most_updates": 2000,

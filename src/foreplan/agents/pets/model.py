@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from foreplan.agents.pets.config import PETSSettings
 from foreplan.compute.stacked import StackedMLP
 from foreplan.core.actions import ActionSpace
-from foreplan.core.errors import ModelError, SettingsError
+from foreplan.core.errors import SettingsError
 from foreplan.core.functions import find_function
 from foreplan.core.observations import ObservationSpace
 from foreplan.data.store import Transitions
@@ -23,8 +23,7 @@ def _callback(setting: str, name: str | None, *arguments: str) -> Callback | Non
     if name is None:
         return None
     callback = Callback(f"agent.{setting} ({name})", find_function(name), *arguments)
-    if callback.extras:
-        raise ModelError(f"{callback.name} must take only ({', '.join(arguments)})")
+    callback.refuse_extras()
     return callback
 
 
@@ -53,6 +52,7 @@ class Ensemble(nn.Module):
 
         inputs, outputs = self._feature_size + actions.size, size + (self.reward is None)
         self.output_size, self._probabilistic = outputs, settings.probabilistic
+        self._variance_weighting = settings.variance_weighting
         self.action_features = ActionFeatures(actions)
         self.input_scale, self.target_scale = Standardiser((inputs,)), Standardiser((outputs,))
         widths = inputs, *settings.layers, outputs * (2 if settings.probabilistic else 1)
@@ -108,6 +108,10 @@ class Ensemble(nn.Module):
         terms = {"squared_error": errors.mean()}
         if self._probabilistic:
             surprise = errors * (-log_variance).exp() + log_variance
+            if self._variance_weighting:
+                # Otherwise a rare region is written off as noise, and its mean is never learned.
+                weights = (self._variance_weighting * log_variance.detach()).exp()
+                surprise = surprise * weights / weights.mean(1, keepdim=True)
             width = (self.max_log_variance - self.min_log_variance).sum()
             total = len(errors) * surprise.mean() + _BOUND_PENALTY * width
         else:

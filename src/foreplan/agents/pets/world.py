@@ -30,7 +30,7 @@ class Dealer:
         own = len(inputs) // episodes
         if filler := -own % count:
             inputs = F.pad(inputs.view(episodes, own, -1), (0, 0, 0, filler)).flatten(0, 1)
-        if self._order is None or self._again:
+        if self._order is None or self._again or len(self._order) != len(inputs):
             turns = (self._stream.uniform((own + filler) // count).flatten() * count).long()
             places = (turns + torch.arange(count, device=turns.device)[:, None]) % count
             firsts = torch.arange(0, len(inputs), count, device=turns.device)

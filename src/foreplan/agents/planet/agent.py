@@ -104,15 +104,16 @@ class PlaNetLearner:
         return {name: term.detach() for name, term in terms.items()}
 
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
-        if not (episodes := store.episodes[self._episodes_seen :]):
+        if self._episodes_seen == len(store):
             return
-        self._episodes_seen += len(episodes)
         model = self._model
-        model.has_seen_an_end |= any(episode.terminated for episode in episodes)
-        if self._settings.standardise:
-            model.dynamics.reward_scale.absorb(episode.rewards[:, None] for episode in episodes)
-            for key, sense in model.senses.by_key.items():
-                sense.scale.absorb(sense.flatten(each.observations[key]) for each in episodes)
+        for episode in store.since(self._episodes_seen):
+            model.has_seen_an_end |= episode.terminated
+            if self._settings.standardise:
+                model.dynamics.reward_scale.absorb(episode.rewards[:, None])
+                for key, sense in model.senses.by_key.items():
+                    sense.scale.absorb(sense.flatten(episode.observations[key]))
+        self._episodes_seen = len(store)
         for acting, learning in zip(self._agent.network.buffers(), model.buffers(), strict=True):
             acting.copy_(learning)
 

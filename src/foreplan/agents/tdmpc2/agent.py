@@ -26,6 +26,8 @@ from foreplan.planning.policy import PlanningPolicy, RandomPolicy
 from foreplan.planning.proposals import proposal_for
 from foreplan.runtime.agent import Collect, Learn
 
+_MOST_UPDATES_AT_ONCE = 50_000  # logs may hold millions of steps
+
 
 class TDMPC2:
     settings_type: ClassVar[type[Settings]] = TDMPC2Settings
@@ -89,8 +91,8 @@ class TDMPC2Learner:
             )
 
         def updates(store: EpisodeStore) -> int:
-            fresh = sum(episode.decisions for episode in store.episodes[-collect.episodes :])
-            return max(round(fresh * settings.updates_per_decision), 1)
+            fresh = store.lengths[-collect.episodes :].sum() if round_index else store.decisions
+            return min(max(round(fresh * settings.updates_per_decision), 1), _MOST_UPDATES_AT_ONCE)
 
         return collect, Learn(updates, self.update)
 
@@ -120,14 +122,13 @@ class TDMPC2Learner:
         return {name: term.detach() for name, term in terms.items()}
 
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
-        if not (episodes := store.episodes[self._episodes_seen :]):
-            return
-        self._episodes_seen += len(episodes)
         networks = self._agent.network
-        networks.has_seen_an_end |= any(episode.terminated for episode in episodes)
         standardises = self._settings.observation_scaling == "standardise"
-        if standardises and "vector" in episodes[0].observations:
-            networks.encoder.scale.absorb(each.observations["vector"] for each in episodes)
+        for episode in store.since(self._episodes_seen):
+            networks.has_seen_an_end |= episode.terminated
+            if standardises and "vector" in episode.observations:
+                networks.encoder.scale.absorb(episode.observations["vector"])
+        self._episodes_seen = len(store)
 
     def snapshot(self) -> dict[str, Tensor]:
         return {

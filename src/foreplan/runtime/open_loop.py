@@ -1,8 +1,8 @@
 """How a model's error grows with the steps that it imagines, beside "nothing changes"."""
 
 from collections.abc import Sequence
-from functools import reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,22 +22,26 @@ class ErrorCurve(Settings):
     unchanged: tuple[float, ...]
     counts: tuple[int, ...]
 
-    def plus(self, other: "ErrorCurve") -> "ErrorCurve":
-        sums = {name: torch.tensor(own, dtype=torch.float64) for name, own in self}
-        return ErrorCurve(**{k: (sums[k] + sums[k].new_tensor(v)).tolist() for k, v in other})
-
-    def roots(self) -> list[tuple[float, float]]:
-        """The root mean square error of the model and of no change, as far as episodes reach."""
-        rows = zip(self.model, self.unchanged, self.counts, strict=True)
-        return [((model / n) ** 0.5, (unchanged / n) ** 0.5) for model, unchanged, n in rows if n]
-
 
 Errors = dict[str, ErrorCurve]
 """`reward`, and `vector` and `image` where the model decodes them."""
 
 
-def pooled(errors: Sequence[Errors]) -> Errors:
-    return {key: reduce(ErrorCurve.plus, (each[key] for each in errors)) for key in errors[0]}
+Curves = dict[str, dict[str, list[float]]]
+"""By the same keys, the root mean square errors of the `model` and of `unchanged`."""
+
+
+def curves(errors: Sequence[Errors]) -> Curves:
+    """Pooled over episodes, as far ahead as any reaches."""
+    found = {}
+    for key in errors[0]:
+        sums = np.sum(
+            [[own.model, own.unchanged, own.counts] for own in (e[key] for e in errors)], 0
+        )
+        model, unchanged, counts = sums[:, sums[2] > 0]
+        roots = np.sqrt([model / counts, unchanged / counts]).tolist()
+        found[key] = dict(zip(("model", "unchanged"), roots, strict=True))
+    return found
 
 
 def vector_units(episodes: Sequence[Episode]) -> Tensor:
@@ -65,7 +69,12 @@ def open_loop_errors(
 ) -> Errors:
     """From starts all along the episode, under its own actions and with no model noise."""
     last, device = len(states) - 1, states[0][0].device
-    starts = torch.linspace(min(_CONTEXT, last // 2), last, _STARTS).round().long().unique()
+    starts = (
+        torch.linspace(min(_CONTEXT, max(last + 1 - horizon, 0)), last, _STARTS)
+        .round()
+        .long()
+        .unique()
+    )
     state = tuple(map(torch.cat, zip(*(states[start] for start in starts), strict=True)))
     noise = torch.zeros(len(starts), world.noise_size, device=device)
     # A reward belongs to the observation that its step led to; the first observation has none.
@@ -81,7 +90,9 @@ def open_loop_errors(
         for key, predicted in {"reward": reward, **decoded}.items():
             guesses = torch.stack([predicted.cpu().double(), facts[key][starts].double()])
             errors = ((guesses - facts[key][times]) / scales[key]).view(2, len(starts), -1)
-            model, unchanged = errors[:, within].square().mean(2).sum(1).nan_to_num().tolist()
+            model, unchanged = (
+                errors[:, within].square().mean(2).sum(1).nan_to_num(1e200, 1e200).tolist()
+            )
             rows.setdefault(key, []).append((model, unchanged, int(within.sum())))
     return {
         key: ErrorCurve(**dict(zip(ErrorCurve.model_fields, zip(*own, strict=True), strict=True)))

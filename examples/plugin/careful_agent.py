@@ -1,0 +1,12 @@
+"""An agent from another package. Any class with the `Agent` protocol will do."""
+
+from foreplan.agents.pets.agent import PETS
+from foreplan.envs.make import EnvSettings
+from foreplan.runtime.agent import Recipe
+
+
+class CarefulPETS(PETS):
+    @staticmethod
+    def recipe(preset: str, env: EnvSettings) -> Recipe:
+        usual = PETS.recipe(preset, env)
+        return usual._replace(planner=usual.planner.replace(particles=8))

@@ -1,0 +1,16 @@
+"""A planner from another package: elites weigh by their rank."""
+
+from typing import Literal
+
+import torch
+
+from foreplan.planning.planners import Refitting
+
+
+class Ranked(Refitting):
+    algorithm: Literal["ranked"] = "ranked"
+    sharpness: float = 1.0
+
+    def log_weights(self, scores: torch.Tensor) -> torch.Tensor:
+        ranks = torch.arange(1, scores.shape[1] + 1, device=scores.device)
+        return (-self.sharpness * ranks.log()).expand_as(scores)

@@ -1,0 +1,64 @@
+"""Learning a model from logs, with no simulator."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foreplan.core.display import as_html
+from foreplan.core.files import require_ours
+from foreplan.data.log_files import LogFile
+from foreplan.envs.make import EnvName
+from foreplan.jobs.runs import report_run
+from foreplan.planning.control import Controller
+from foreplan.planning.planners import Planner
+from foreplan.report.run_report import held_out, summary
+from foreplan.runtime.fitting import Fitter, split
+from foreplan.runtime.from_logs import Reward, settings_and_episodes
+from foreplan.runtime.open_loop import Curves
+from foreplan.runtime.run import Run, load
+from foreplan.runtime.run_folder import SETTINGS_FILE
+from foreplan.runtime.start import train_run
+from foreplan.runtime.training import Budget, Status
+
+
+@dataclass(frozen=True)
+class Fit:
+    run: Run
+    held_out: Curves  # root mean square errors, from one step ahead
+    report: Path
+
+    def policy(self, planner: Planner | str | Path | None = None) -> Controller:
+        return self.run.policy(planner)
+
+    def _repr_html_(self) -> str:
+        return as_html(summary(self.run))
+
+
+def fit(
+    agent: str,
+    data: LogFile | str | Path,
+    out: str | Path,
+    *,
+    reward: Reward | None = None,
+    env: EnvName | None = None,
+    preset: str = "fast",
+    seed: int = 0,
+    minutes: float | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    watch: Callable[[Status], None] = lambda status: None,
+) -> Fit:
+    """Learn a model from logs into the run `out`. The same call again resumes.
+
+    `reward(observation, action, next_observation)` labels the logs' steps, as batches of tensors.
+    `env` gives the spaces and lets the run be evaluated; the fit takes no step in it.
+    """
+    budget = Budget(minutes=minutes)
+    require_ours(Path(out), SETTINGS_FILE)
+    settings, episodes = settings_and_episodes(
+        agent, data, reward, env, False, preset, seed, overrides or {}, "Fitted to"
+    )
+    parts = split(episodes, seed)
+    train_run(settings, out, lambda run: Fitter(run, budget, watch, parts))
+    run = load(out)
+    return Fit(run, held_out(run), report_run(run))

@@ -1,0 +1,253 @@
+"""Reading logs as people save them, and learning from them."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import cli, same_weights
+
+import foreplan as fp
+from foreplan.data.episode_files import read_episode
+from foreplan.runtime.fitting import split
+from foreplan.runtime.from_logs import settings_and_episodes
+
+LINE = "toy_envs:Line-v0"
+REFERENCE = Path(__file__).parents[2] / "shared/reference/mbrl-pets"
+QUICK = {"train.fit_updates": 150, "train.fit_rounds": 3, "agent.learning_rate": 0.01}
+CLEAN = (
+    "episode,step,obs_0,obs_1,action,reward\n"
+    "1,0,0.5,10,0.25,1.5\n1,1,0.75,11,-0.5,2\n1,2,0.25,12,,\n"
+    "2,0,3,20,0.75,-1\n2,1,3.75,21,0.5,7\n"
+)
+
+
+def read(path, text=None, reward=None, env=None, **options):
+    if text is not None:
+        path.write_text(text, newline="")
+    file = fp.LogFile(path, **options)
+    return settings_and_episodes("planet", file, reward, env, False, "tiny", 0, {}, "")
+
+
+def line_arrays(episodes=20, steps=12):
+    source = np.random.default_rng(0)
+    actions = source.uniform(-1, 1, (episodes, steps))
+    x = np.cumsum(np.c_[source.uniform(-4, 4, episodes), actions], 1)
+    return {
+        "obs": x[:, :-1].ravel(),
+        "next_obs": x[:, 1:].ravel(),
+        "action": actions.ravel(),
+        "reward": -abs(x[:, 1:]).ravel(),
+    }
+
+
+@pytest.fixture
+def line_npz(tmp_path):
+    np.savez(tmp_path / "line.npz", **line_arrays())
+    return tmp_path / "line.npz"
+
+
+def test_a_row_holds_an_observation_and_the_action_taken_on_it(tmp_path):
+    settings, (first, second) = read(tmp_path / "a.csv", CLEAN)
+    assert first.observations["vector"].tolist() == [[0.5, 10], [0.75, 11], [0.25, 12]]
+    assert (first.actions.tolist(), first.rewards.tolist()) == ([[0.25], [-0.5]], [1.5, 2])
+    assert (second.decisions, second.terminated) == (1, False)
+    assert (settings.actions.low, settings.actions.high) == ((-0.5,), (0.75,))
+
+
+def reordered(text, rows=slice(None), columns=slice(None)):
+    header, *lines = (line.split(",")[columns] for line in text.splitlines())
+    return "\n".join(map(",".join, [header, *lines[rows]]))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.upper().replace("OBS_", " Obs "),
+        "Test rig 4, March\n\n" + CLEAN.replace("\n", ",,\n,,,,,,,\n"),
+        "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+        CLEAN.replace("2,0,3,", CLEAN.splitlines()[0] + "\n2,0,3,").replace("-", "−"),
+        reordered(CLEAN, columns=slice(None, None, -1)),
+        reordered(CLEAN, rows=slice(None, None, -1)),
+    ],
+)
+def test_a_file_saved_another_way_reads_the_same(tmp_path, saved):
+    def contents(text):
+        return sorted(episode.digest() for episode in read(tmp_path / "a.csv", text)[1])
+
+    assert contents(saved) == contents(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",11,", ",,", "line 3, column 'obs_1' has no value"),
+        (",-0.5,", ",NaN,", "line 3, column 'action' has no value"),
+        (",11,", ",1e99,", "line 3, column 'obs_1' is too large"),
+        (",11,", ",#DIV/0!,", "column 'obs_1' are not numbers .*line 3"),
+        ("1,2,0.25", "1,5,0.25", "line 4, column 'step': a gap, from 1 to 5"),
+        ("1,2,0.25", "1,1,0.25", "line 4, column 'step': a repeat"),
+        ("2,1,3.75", ",1,3.75", "line 6 has no episode"),
+        ("action", "volts", "no action column; name the columns with --action"),
+        ("reward", "cost", "the logs have no reward"),
+        ("obs_1", "terminated", "line 2, column 'terminated': '10' is not 0 or 1"),
+    ],
+)
+def test_what_cannot_be_read_is_named_by_row_and_column(tmp_path, old, new, message):
+    with pytest.raises(fp.ForeplanError, match=message):
+        read(tmp_path / "a.csv", CLEAN.replace(old, new))
+
+
+def test_own_names_a_reward_function_ends_and_discrete_actions(tmp_path):
+    text = "Level (m),Valve,Fault,note\n1.5,0,no,a\n2.5,1,no,b\n4.5,1,yes,c\n0.5,0,no,d\n1,1,no,e\n"
+    columns = {"observation": ["Level (m)"], "action": "valve", "terminated": "fault"}
+    options = {"columns": columns, "reward": lambda x, a, after: after[:, 0] - a}
+    with pytest.raises(fp.ForeplanError, match="--action-kind continuous or discrete"):
+        read(tmp_path / "a.csv", text, **options)
+    settings, episodes = read(tmp_path / "a.csv", text, action_kind="discrete", **options)
+    assert [(e.rewards.tolist(), e.terminated) for e in episodes] == [
+        ([2.5, 3.5], True),
+        ([1], False),
+    ]
+    assert settings.actions.size == 2
+    assert "Columns left out: note." in settings.origin
+
+
+def test_arrays_break_into_episodes_where_the_steps_do_not_join(line_npz, tmp_path):
+    assert [episode.decisions for episode in read(line_npz)[1]] == [12] * 20
+    np.savez(tmp_path / "a.npz", **line_arrays() | {"reward": np.array([print] * 240)})
+    with pytest.raises(fp.ForeplanError, match="plain NumPy arrays"):
+        read(tmp_path / "a.npz")
+    np.savez(tmp_path / "a.npz", **line_arrays() | {"reward": np.r_[np.zeros(239), np.nan]})
+    with pytest.raises(fp.ForeplanError, match="reward is not finite in row 239"):
+        read(tmp_path / "a.npz")
+    with pytest.raises(fp.ForeplanError, match="have 1 numbers, and the environment's have 3"):
+        read(line_npz, env="Pendulum-v1")
+
+
+def test_mbrl_libs_frames_follow_its_ranges(tmp_path):
+    frames = np.random.default_rng(0).uniform(0, 256, (2, 9, 3, 16, 16)).astype(np.float32)
+    arrays = {"action": np.linspace(-1, 1, 9)[:, None], "reward": np.arange(9.0)}
+    ranges = np.array([[4, 9], [0, 3]])
+    np.savez(
+        tmp_path / "a.npz", obs=frames[0], next_obs=frames[1], trajectory_indices=ranges, **arrays
+    )
+    first, second = read(tmp_path / "a.npz")[1]
+    assert (first.rewards.tolist(), second.rewards.tolist()) == ([4, 5, 6, 7, 8], [0, 1, 2])
+    assert np.array_equal(
+        first.observations["image"][0], frames[0, 4].astype(int).transpose(1, 2, 0)
+    )
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="needs mbrl-lib's reference files")
+def test_mbrl_libs_replay_buffer_gives_a_controller(tmp_path):
+    quick = {"train.fit_rounds": 3}
+    done = fp.fit("pets", REFERENCE, tmp_path, overrides=quick)
+    assert fp.evaluate(fp.load(tmp_path, env="foreplan/ContinuousCartPole-v0"), 5).mean > 150
+    assert done.held_out["vector"]["model"][9] < done.held_out["vector"]["unchanged"][9] / 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_minari_dataset_by_id_and_one_that_would_run_code(tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    buffer = EpisodeBuffer(
+        observations={"x": np.arange(8.0).reshape(4, 2)},
+        actions=np.array([0, 2, 1]),
+        rewards=[1.0, 2.0, 3.0],
+        terminations=[False, False, True],
+        truncations=[False] * 3,
+        infos={},
+    )
+    spaces = {
+        "observation_space": gym.spaces.Dict(x=gym.spaces.Box(-9, 9, (2,), np.float64)),
+        "action_space": gym.spaces.Discrete(3),
+    }
+    minari.create_dataset_from_buffers("toy/ramp-v0", [buffer], **spaces)
+    [episode] = read(Path("toy/ramp-v0"))[1]
+    assert episode.observations["vector"][-1].tolist() == [6, 7]
+    assert (episode.actions.tolist(), episode.total_reward, episode.terminated) == (
+        [0, 2, 1],
+        6,
+        True,
+    )
+    (file := tmp_path / "toy/ramp-v0/data/metadata.json").write_text(
+        json.dumps(json.loads(file.read_text()) | {"action_space": None})
+    )
+    with pytest.raises(fp.ForeplanError, match="records no spaces"):
+        read(tmp_path / "toy/ramp-v0")
+
+
+@pytest.mark.parametrize("episodes", [1, 3, 30])
+def test_no_step_is_in_two_parts_of_the_split(tmp_path, episodes):
+    np.savez(tmp_path / "a.npz", **line_arrays(episodes, 60))
+    parts = split(read(tmp_path / "a.npz")[1], 0)
+    actions = [torch.cat([episode.actions for episode in part]) for part in parts]
+    assert [len(each) for each in actions] == [48 * episodes, 6 * episodes, 6 * episodes]
+    assert len(torch.cat(actions).unique()) == 60 * episodes
+
+
+@pytest.mark.parametrize("agent", ["pets", "planet", "tdmpc2"])
+def test_a_fit_beats_no_change_ten_steps_ahead_and_controls(tmp_path, agent):
+    np.savez(tmp_path / "line.npz", **line_arrays(60, 24))
+    settings = QUICK | {"agent.batch_size": 48, "planner.model_noise": 0}
+    if agent == "tdmpc2":
+        settings |= {"agent.learning_rate": 0.003, "agent.horizon": 5}
+    done = fp.fit(agent, tmp_path / "line.npz", tmp_path / "run", preset="tiny", overrides=settings)
+    errors = done.held_out["reward"]
+    assert errors["model"][9] < 0.7 * errors["unchanged"][9]
+    policy, x = done.policy(), np.array([3.0])
+    for _ in range(8):
+        x += policy.act(x)
+    assert abs(x[0]) < 1
+    assert "Held-out error" in done.report.read_text()
+    with pytest.raises(fp.ForeplanError, match="has no simulator"):
+        fp.evaluate(done.run)
+
+
+def test_a_stopped_fit_resumes_and_other_logs_are_refused(line_npz, tmp_path):
+    def fit(out, **options):
+        settings = QUICK | {"train.fit_updates": 20, "train.checkpoint_seconds": 0}
+        return fp.fit(
+            "pets", line_npz, tmp_path / out, preset="tiny", overrides=settings, **options
+        )
+
+    def stop(status):
+        if next(ticks) == 30:
+            raise KeyboardInterrupt
+
+    ticks = iter(range(100))
+    with pytest.raises(KeyboardInterrupt):
+        fit("b", watch=stop)
+    whole, resumed = fit("a"), fit("b")
+    assert same_weights(whole.run, resumed.run)
+    assert whole.held_out == resumed.held_out
+    with pytest.raises(fp.ForeplanError, match="other settings"):
+        fit("a", reward=lambda x, a, after: after[:, 0])
+
+
+def test_the_commands_fit_and_start_from_logs(line_npz, tmp_path, capsys):
+    tiny = "--preset", "tiny", "--set", "train.fit_rounds=1", "--set", "train.fit_updates=5"
+    function = "--reward-function", "user_functions:prefers_two"
+    status, output, _ = cli(
+        capsys, "fit", "pets", line_npz, "--out", tmp_path / "a", *tiny, *function, "--json"
+    )
+    assert (status, len(json.loads(output)["held_out"]["vector"]["model"])) == (0, 10)
+    assert cli(capsys, "eval", tmp_path / "a", "--set", f"env.id={LINE}")[0] == 0
+    assert (
+        "other observations"
+        in cli(capsys, "eval", tmp_path / "a", "--set", "env.id=Pendulum-v1")[2]
+    )
+
+    command = "train", "pets", LINE, "--data", line_npz, "--out", tmp_path / "b", *tiny, "--json"
+    counters = json.loads(cli(capsys, *command)[1])
+    assert (counters["episodes"], counters["simulator_steps"]) == (21, 12)
+    first = read_episode(fp.load(tmp_path / "b").folder.episode(0))
+    assert first.rewards.tolist() == line_arrays()["reward"][:12].tolist()
