@@ -153,7 +153,9 @@ class EpisodeStore:
         return Windows(observations, actions, rewards, self._ends.at(moves) & valid[1:], valid)
 
     def _frames(self, episode: int, times: NDArray[Any]) -> NDArray[Any]:
+        first, stop = int(times[0]), int(times[-1]) + 1
         if isinstance(kept := self._episodes[episode], Path):
-            frames = read_frames(kept, int(times[0]), int(times[-1]) + 1)
-            return np.take(frames, times - times[0], 0)
-        return np.take(kept.observations["image"].numpy(), times, 0)
+            frames = read_frames(kept, first, stop)
+        else:
+            frames = kept.observations["image"].numpy()[first:stop]
+        return frames if len(frames) == len(times) else frames[times - first]
