@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test check bench install
+.PHONY: demo test check bench package install
 
 demo: .venv/.core
 	$(BIN)/foreplan demo
@@ -25,6 +25,9 @@ bench: benchmarks/.venv/.peers .venv/.all
 	$(BIN)/python benchmarks/study.py
 
 install: .venv/.all
+
+package:
+	PYTHON=$(PYTHON) .ci/package
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "foreplan needs Python 3.11 or newer: run make with PYTHON=python3.11")'

@@ -1,5 +1,6 @@
-"""The docs' examples run, and their tables name every setting."""
+"""The docs' examples run, their links lead somewhere, and their settings are the code's."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 import pytest
 
 import foreplan as fp
-from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.envs.make import EnvSettings
-from foreplan.planning.presets import PRESETS, planner_keys
+from foreplan.planning.presets import PRESETS
+from foreplan.runtime.agent import agent_class
 from foreplan.runtime.run_settings import TrainSettings
+from foreplan.study.spec import read_spec
 
 ROOT = Path(__file__).parents[1]
 
@@ -35,15 +37,56 @@ def test_the_example_study_resolves(line_run):
     assert (len(forecast.arms), len(forecast.hypotheses)) == (5, 1)
 
 
-def test_every_setting_has_a_row():
-    sections = {"env": EnvSettings, "train": TrainSettings, "compute": ComputeSettings}
-    expected = {
-        "planners.md": (planner_keys() - {"algorithm", "preset"}) | PRESETS.keys(),
-        "planet.md": set(PlaNetSettings.model_fields),
-        "runs.md": {
-            f"{name}.{key}" for name, kind in sections.items() for key in kind.model_fields
-        },
+def test_the_projects_studies_name_runs_that_exist():
+    for path in [*ROOT.glob("studies/*.toml"), *ROOT.glob("benchmarks/*.toml")]:
+        spec, root = read_spec(path)
+        assert all((root / run).is_dir() for run in spec.runs), path
+
+
+def test_links_lead_to_files_and_headings():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("checkpoints/*/*.md")]:
+        for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in slugs, (page, anchor)
+
+
+def settings_by_table():
+    """For each table of the reference, the settings behind each of its columns of values."""
+
+    def agent(name, preset, env="Pendulum-v1"):
+        return agent_class(name).recipe(preset, EnvSettings(id=env)).agent.flat()
+
+    walker = "dm_control/walker-walk-v0"
+    planner = fp.ICEM().flat() | fp.MPPI().flat() | fp.CEM().flat()
+    return {
+        "env": [{key: value for key, value in EnvSettings(id="").flat().items() if key != "id"}],
+        "train": [TrainSettings().flat()],
+        "compute": [ComputeSettings().flat()],
+        "planner": [planner],
+        "PlaNet": [agent("planet", "paper"), agent("planet", "fast"), agent("planet", "fast", walker)],
+        "PETS": [agent("pets", "paper"), agent("pets", "fast")],
+        "TD-MPC2": [agent("tdmpc2", "paper", walker), agent("tdmpc2", "fast", walker)],
     }
-    for page, names in expected.items():
-        rows = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs" / page).read_text(), re.MULTILINE)
-        assert names - set(rows) - {"env.id"} == set(), page
+
+
+def shown(value):
+    whole = isinstance(value, float) and value.is_integer()
+    return f"`{value}`" if isinstance(value, str) else json.dumps(int(value) if whole else value)
+
+
+@pytest.mark.parametrize("table", settings_by_table())
+def test_the_reference_has_every_setting_with_its_value(table):
+    columns = settings_by_table()[table]
+    text = (ROOT / "docs/settings.md").read_text().split(f"\n## {table}\n")[1].split("\n## ")[0]
+    rows = [line.split(" | ") for line in text.splitlines() if line.startswith("| `")]
+    documented = {row[0].strip("| `"): row[1 : 1 + len(columns)] for row in rows}
+    assert documented == {key: [shown(column[key]) for column in columns] for key in columns[0]}
+
+
+def test_every_planner_preset_has_a_row():
+    rows = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/planners.md").read_text(), re.MULTILINE)
+    assert PRESETS.keys() <= set(rows)
