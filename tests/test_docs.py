@@ -67,7 +67,11 @@ def settings_by_table():
         "train": [TrainSettings().flat()],
         "compute": [ComputeSettings().flat()],
         "planner": [planner],
-        "PlaNet": [agent("planet", "paper"), agent("planet", "fast"), agent("planet", "fast", walker)],
+        "PlaNet": [
+            agent("planet", "paper"),
+            agent("planet", "fast"),
+            agent("planet", "fast", walker),
+        ],
         "PETS": [agent("pets", "paper"), agent("pets", "fast")],
         "TD-MPC2": [agent("tdmpc2", "paper", walker), agent("tdmpc2", "fast", walker)],
     }

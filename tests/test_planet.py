@@ -33,13 +33,13 @@ def build(settings, observations=None, actions=1):
     )
 
 
-def store_of(*lengths):
+def store_of(*lengths, ended=False):
     source, store = generator(0), EpisodeStore()
     for n in lengths:
         vectors, actions, rewards = (
             torch.randn(shape, generator=source) for shape in ((n + 1, 2), (n, 1), (n,))
         )
-        store.extend([Episode({"vector": vectors}, actions, rewards, True, n, 0)])
+        store.extend([Episode({"vector": vectors}, actions, rewards, ended, n, 0)])
     return store
 
 
@@ -50,7 +50,7 @@ def loss_terms(settings, windows, model=None):
 
 def test_padding_does_not_change_the_loss():
     settings = SMALL.replace(overshooting_distance=4, free_nats=0)
-    windows = store_of(3, 7, 60).sample(32, 49, generator(0), overhang=20)
+    windows = store_of(3, 7, 60, ended=True).sample(32, 49, generator(0), overhang=20)
     padding = ~windows.valid
     assert padding.any()
     spoiled = windows._replace(
@@ -68,7 +68,8 @@ def test_below_the_free_nats_the_prior_gets_no_gradient():
     windows = store_of(20).sample(4, 9, generator(0))
     for free_nats, learns in ((0, True), (1000, False)):
         model = build(SMALL).network
-        loss_terms(SMALL.replace(free_nats=free_nats), windows, model)["total"].backward()
+        settings = SMALL.replace(free_nats=free_nats, continuation_weight=0)
+        loss_terms(settings, windows, model)["total"].backward()
         assert bool(model.dynamics.prior_head[0].weight.grad.any()) is learns
 
 

@@ -53,7 +53,7 @@ def tune(
 def diagnose(
     run: RunPath,
     episodes: Annotated[int, Option(help="Fewer than 7 can show no cause.")] = 10,
-    minutes: Annotated[float, Option(help="Size the work to about this time.")] = 8,
+    minutes: Annotated[float, Option(help="Size the work to about this time.")] = 6,
     stretch: Annotated[
         int | None, Option(help="Decisions of each episode to plan in the simulator.")
     ] = None,

@@ -4,8 +4,7 @@ import ctypes
 import platform
 from functools import cache
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_REUSED_BLOCK = 32 << 20  # the most that glibc allows
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MOST_KEPT = (2 << 30) - 1
 
 
@@ -14,5 +13,5 @@ def keep_freed_memory() -> None:
     """By default glibc returns large blocks to the system, and every update faults them back in."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BLOCK)
+        libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)

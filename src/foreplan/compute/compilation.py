@@ -11,6 +11,11 @@ import torch
 from torch import Tensor, nn
 
 _WORTH_FUSING = 100_000  # numbers; below this, the call and the compiling cost more than they save
+_OPTIONS: dict[str, Any] = {
+    "cpp.use_decompose_tanh": True,  # from one exponential
+    "size_asserts": False,
+    "alignment_asserts": False,
+}
 
 
 def has_compiler() -> bool:
@@ -23,7 +28,16 @@ def compiled(module: nn.Module) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         return module(*arguments)
 
-    return torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options={"freezing": True})
+    from torch._inductor import config
+
+    fast = torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options=_OPTIONS)
+
+    def frozen(*arguments: Any) -> Any:
+        # As an option of `compile` this comes too late: tracing has made the weights inputs.
+        with config.patch(freezing=True):
+            return fast(*arguments)
+
+    return frozen
 
 
 def _own_copy(function: Any) -> Callable[..., Any]:
@@ -52,7 +66,7 @@ class Fusible(nn.Module):
 
 @cache
 def _fused(work: Callable[..., Tensor], width: int, dtype: torch.dtype) -> Callable[..., Tensor]:
-    return torch.compile(_own_copy(work), fullgraph=True)
+    return torch.compile(_own_copy(work), fullgraph=True, options=_OPTIONS)
 
 
 def allow_fusing(module: nn.Module, allowed: bool) -> None:

@@ -45,6 +45,10 @@ class PackedLinear(_FastLinear):
         return outputs.float() if self._plain else outputs
 
 
+def input_dtype(layer: nn.Module) -> torch.dtype:
+    return layer._dtype if isinstance(layer, _FastLinear) else torch.float32
+
+
 def speed_up_linears(
     module: nn.Module,
     dtype: torch.dtype,

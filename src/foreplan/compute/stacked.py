@@ -56,7 +56,12 @@ class _MemberByMember(nn.Module):
             member.extend(map(copy.copy, layers[:-1]))  # type: ignore[operator]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.stack([net(own) for net, own in zip(self.members, inputs, strict=True)])
+        outputs = []
+        for member, own in zip(self.members, inputs, strict=True):
+            for layer in member.children():
+                own = layer.forward(own)  # calling a module costs a few percent more
+            outputs.append(own)
+        return torch.stack(outputs)
 
 
 def speed_up_stack(stack: StackedMLP, dtype: torch.dtype, rows: int, pack: bool) -> nn.Module:

@@ -33,7 +33,7 @@ def diagnose(
     *,
     episodes: int = 10,
     seed: int = 0,
-    minutes: float = 8,
+    minutes: float = 6,
     stretch: int | None = None,
     large: Mapping[str, Any] | None = None,
     workers: int = 1,

@@ -148,8 +148,8 @@ class ConvCoder(ImageCoder):
         [self.activation] = activate(0, activation, layer_norm=False)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        first: Any = self.convs[0]
-        _, second, third, last = self.convs
+        layers: list[Any] = list(self.convs)
+        first, second, third, last = layers
         # [out, colour, row, row in patch, column, column in patch]
         kernel = first.weight.unflatten(3, (2, 2)).unflatten(2, (2, 2))
         kernel = kernel.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
@@ -158,7 +158,11 @@ class ConvCoder(ImageCoder):
         for block in patches.split(_FRAMES_PER_BLOCK):
             hidden = self.activation(F.conv2d(block, kernel, first.bias))
             blocks.append(self.activation(third(self.activation(second(hidden)))))
-        embedding: Tensor = self.activation(last(torch.cat(blocks))).flatten(1)
+        # The last layer has four places, and is faster as one product over their windows.
+        hidden = torch.cat(blocks).movedim(1, -1)
+        windows = torch.stack([hidden[:, r : r + 4, c : c + 4] for r in (0, 2) for c in (0, 2)], 1)
+        places = F.linear(windows.flatten(2), last.weight.movedim(1, -1).flatten(1), last.bias)
+        embedding: Tensor = self.activation(places).transpose(1, 2).flatten(1)
         return embedding
 
     def decode(self, features: Tensor) -> Tensor:
@@ -174,10 +178,13 @@ class ConvCoder(ImageCoder):
             seeds = torch.addmm(bias, features @ self.widen.weight.T, spread)
         # [in, colour, row, row in patch, column, column in patch]
         kernel = last.weight.unflatten(3, (3, 2)).unflatten(2, (3, 2))
-        kernel = kernel.permute(3, 5, 1, 0, 2, 4).flatten(0, 2).flip(2, 3)
+        kernel = kernel.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
         blocks = []
         for block in self.activation(seeds).view(len(seeds), 5, 5, -1).split(_FRAMES_PER_BLOCK):
-            hidden = self.activation(third(self.activation(second(block.movedim(-1, 1)))))
-            patches = F.conv2d(hidden, kernel, last.bias.repeat(4), padding=2)
+            # With an odd kernel and a bias, oneDNN falls back on a kernel five times as slow.
+            grown = F.conv_transpose2d(block.movedim(-1, 1), second.weight, stride=2)
+            grown = grown + second.bias.to(grown.dtype)[:, None, None]
+            hidden = self.activation(third(self.activation(grown)))
+            patches = F.conv_transpose2d(hidden, kernel, last.bias.repeat(4))
             blocks.append(patches.movedim(1, -1).flatten(1))
         return torch.cat(blocks)

@@ -11,6 +11,7 @@ import gymnasium as gym
 from foreplan.compute.hardware import Compute
 from foreplan.core.episode import Episode
 from foreplan.core.errors import FolderError, SettingsError
+from foreplan.core.protocols import Policy
 from foreplan.core.settings import differences
 from foreplan.core.streams import episode_seed
 from foreplan.core.tensor_files import read_with_notes, write_tensors
@@ -75,13 +76,15 @@ class Run:
         episodes: Collection[int],
         use: str = "evaluation",
         after_decision: Callable[[], None] = lambda: None,
+        policy: Policy | None = None,
     ) -> Iterator[tuple[int, Episode]]:
         """Play the numbered episodes, and give each as it ends.
 
         Episode k always has the same seed, and the same row in a batch whose size depends only on
-        the planner. So it comes out the same whichever other episodes are asked for.
+        the planner. So it comes out the same whichever other episodes are asked for. `policy`
+        is that of `planner`, where the caller has already made it.
         """
-        policy = self.agent.policy(planner)
+        policy = policy or self.agent.policy(planner)
         with closing(self.make_envs()) as envs:
             for numbers in batches(planner, episodes):
                 seeds = [episode_seed(seed, use, number) for number in numbers]

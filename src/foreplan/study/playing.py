@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import safetensors.torch
@@ -9,12 +10,15 @@ import safetensors.torch
 from foreplan.compute.hardware import one_thread, platform_name
 from foreplan.core.episode import Episode
 from foreplan.core.errors import ForeplanError
+from foreplan.core.protocols import Policy
 from foreplan.envs.batch import EpisodeError
 from foreplan.runtime.run import Run
 from foreplan.runtime.run_folder import RunFolder
 from foreplan.runtime.run_settings import RunSettings
 from foreplan.study.design import Arm
 from foreplan.study.study_folder import Outcome
+
+_LARGEST_KEPT = 20_000_000  # bytes of weights
 
 
 class Parcel(NamedTuple):
@@ -53,6 +57,15 @@ def unpack(parcel: Parcel, arm: Arm) -> Run:
     return run
 
 
+def _player(parcel: Parcel, arm: Arm, key: str) -> tuple[Run, Policy]:
+    """`key` changes with the user's own code, which the parcel only names."""
+    run = unpack(parcel, arm)
+    return run, run.agent.policy(arm.planner)
+
+
+_kept_player = lru_cache(16)(_player)  # an arm's jobs then compile its model once in each worker
+
+
 def play_job(job: Job, parcel: Parcel) -> Played:
     """A failure is reported beside the episodes that did finish."""
     played, wanted = Played({}, []), set(job.episodes)
@@ -60,8 +73,10 @@ def play_job(job: Job, parcel: Parcel) -> Played:
     with one_thread():
         while wanted:
             try:
-                run = unpack(parcel, job.arm)
-                for number, episode in run.play(job.arm.planner, job.seed, frozenset(wanted)):
+                make = _kept_player if len(parcel.weights) < _LARGEST_KEPT else _player
+                run, policy = make(parcel, job.arm, job.key)
+                episodes = run.play(job.arm.planner, job.seed, frozenset(wanted), policy=policy)
+                for number, episode in episodes:
                     played.outcomes[number] = _outcome(episode)
                     wanted.remove(number)
             except EpisodeError as error:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from foreplan.agents.tdmpc2.config import TDMPC2Settings
 from foreplan.agents.tdmpc2.encoder import Encoder
+from foreplan.compute.linear import input_dtype
 from foreplan.core.actions import BoxActions
 from foreplan.core.observations import Observation, ObservationSpace
 from foreplan.core.protocols import Imagined, PlanningModel, State
@@ -68,6 +69,11 @@ class Networks(nn.Module):
         for binned in (self.reward, *self.values):
             nn.init.zeros_(binned.get_parameter("2.weight"))
 
+    def joined(self, latent: Tensor, action: Tensor) -> Tensor:
+        """Already in the precision of the products, since several networks read it."""
+        dtype = input_dtype(self.dynamics.get_submodule("0.linear"))
+        return torch.cat([latent.to(dtype), action.to(dtype)], -1)
+
     def goes_on(self, latent: Tensor) -> Tensor:
         logits: Tensor = self.termination(latent)[:, 0].float()
         return (-logits).sigmoid() if self._soft_ends else (logits <= 0).float()
@@ -82,7 +88,7 @@ class Networks(nn.Module):
         self, heads: nn.ModuleList, pair: Sequence[int], latent: Tensor, action: Tensor
     ) -> Tensor:
         """[2, ...]: the values that two of `heads` give."""
-        inputs = torch.cat([latent, action], -1)
+        inputs = self.joined(latent, action)
         values: Tensor = self.two_hot(torch.stack([heads[index](inputs) for index in pair]))
         return values
 
@@ -111,7 +117,7 @@ class LatentWorld:
 
     def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
         networks = self._networks
-        inputs = torch.cat([state[0], networks.action_features(action)], -1)
+        inputs = networks.joined(state[0], networks.action_features(action))
         latent, reward = networks.dynamics(inputs), networks.two_hot(networks.reward(inputs))
         return Imagined((latent,), reward, networks.goes_on(latent) if self._can_end else None)
 
