@@ -80,8 +80,9 @@ def claim(folder: Path, marker: str) -> Iterator[None]:
     except OSError as error:
         raise FolderError(f"cannot write to {folder}: {error.strerror}") from None
     try:
-        for leftover in [*folder.glob(f".*{_PARTIAL}"), *folder.glob(f"episodes/.*{_PARTIAL}")]:
-            leftover.unlink(missing_ok=True)  # of a write that a kill cut short
+        cut_short = f".*.[0-9]*{_PARTIAL}"  # by a kill
+        for leftover in [*folder.glob(cut_short), *folder.glob(f"episodes/{cut_short}")]:
+            leftover.unlink(missing_ok=True)
         yield
     finally:
         lock.release()

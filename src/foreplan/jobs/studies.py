@@ -9,6 +9,7 @@ from foreplan.core.errors import WorkError
 from foreplan.core.files import claim, require_ours
 from foreplan.data.csv_files import write_csv
 from foreplan.jobs.findings import Findings
+from foreplan.planning.search import Refit
 from foreplan.report.study_report import write_study_report
 from foreplan.runtime.executors import Executor
 from foreplan.study.design import resolve_design
@@ -70,6 +71,12 @@ def write_up(folder: StudyFolder) -> StudyFindings:
     study = read_study(folder)
     columns = dict.fromkeys(["run", "arm", "episode", *(key for row in study.rows for key in row)])
     write_csv(folder.episodes_csv, study.rows, columns)
+    refits = [
+        {"arm": arm, "refit": number, **dict(zip(Refit._fields, row, strict=True))}
+        for arm, trace in study.traces.items()
+        for number, row in enumerate(trace.tolist(), 1)
+    ]
+    write_csv(folder.refits_csv, refits, ["arm", "refit", *Refit._fields])
     subject = study.record.design.runs[0]
     title = f"Planner study: {subject.agent} on {subject.env}"
     page = write_study_report(folder.path, title, study.analysis, study)

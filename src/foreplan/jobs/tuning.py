@@ -90,7 +90,9 @@ def tune(
 
 def write_up(folder: Path) -> Tuning:
     record, study = _read_record(folder), StudyFolder(folder / CONFIRMATION)
-    findings = write_up_study(study) if study.record.exists() else None
+    design = record.choice and confirmation_design(record.request, record.choice)
+    is_current = study.record.exists() and study.read_record().design == design
+    findings = write_up_study(study) if is_current else None
     if record.choice is None or findings is None or findings.replay_exact is None:
         raise FolderError(f"the tuning in {folder} is not finished; repeat its command")
     outcome = judge(record.request, record.choice, findings.analysis)

@@ -44,6 +44,7 @@ class StudyFolder:
         self.path = Path(path)
         self.record = self.path / RECORD_FILE
         self.episodes_csv = self.path / "episodes.csv"
+        self.refits_csv = self.path / "refits.csv"
 
     def read_record(self) -> Record:
         return read_versioned(self.record, FORMAT_VERSION, Record)

@@ -23,6 +23,7 @@ _MOST_ROUNDS = 40
 _NEW_PER_ROUND = 12
 _PROMOTED_PER_ROUND = 4
 _PARENTS = 4
+_FIRST_RESERVE = 0.25  # of the time left, until a round has shown what playing costs
 _GLANCE_SECONDS, _TIMING_SECONDS = 0.08, 1.0
 _PROBES = ((1, 16), (3, 16), (2, 256))  # iterations and population, to learn what costs time
 
@@ -53,7 +54,9 @@ class Race:
         goal = self._set_out()
         while self._round < (_MOST_ROUNDS if self._limit else ROUNDS) and self._do_round(goal):
             self._round += 1
-        self._play([(runner, self._all) for runner in self._promoted(goal)], regardless=True)
+        # With a budget the first runner is the smallest planner, in case no other fits in the end.
+        last = [*self._promoted(goal), *self._runners[: isinstance(goal, BestInTime)]]
+        self._play([(runner, self._all) for runner in last], regardless=True)
         contenders = self._finishers()
         if isinstance(goal, BestInTime) or not contenders:
             contenders.append(Runner({}, self._baseline, baseline_timing, [0.0] * self._all))
@@ -92,6 +95,7 @@ class Race:
                 "Repeat the command with more minutes, or start again with fewer episodes"
             )
         self._baseline_returns = returns
+        self._reserve = _FIRST_RESERVE * max((self._limit or 0) - self._track.seconds, 0)
         default = DEFAULT_MARGIN * abs(float(np.mean(returns))) or 1e-9
         self._margin = request.margin or default
         if request.budget_ms is None:
@@ -110,7 +114,7 @@ class Race:
         new = [runner for runner in self._runners if not runner.differences]
         wanted = [(r, self._all) for r in promoted] + [(r, self._half) for r in new]
         self._play(wanted, regardless=False)
-        self._reserve = max(0.6 * (self._track.seconds - began), self._reserve / 2)
+        self._reserve = max(0.6 * (self._track.seconds - began), self._reserve / 3)
         return bool(wanted) and all(len(r.differences) == episodes for r, episodes in wanted)
 
     def _propose(self, goal: Goal, round_index: int) -> Iterable[tuple[Point, Planner]]:

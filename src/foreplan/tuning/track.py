@@ -62,14 +62,14 @@ class Track:
         return played if len(played) == episodes else None
 
     def play(self, entries: Sequence[Entry], may_start: Callable[[], bool]) -> None:
-        jobs = []
+        jobs = {}
         for arm, seed, episodes in entries:
             key = arm.key(self._subject, seed)
             missing = {n for n in range(episodes) if not self.study.has_outcome(key, n)}
             for batch in batches(arm.planner, missing):
                 wanted = tuple(number for number in batch if number in missing)
-                jobs.append((Job(key, self._subject.name, arm, seed, wanted), self._parcel))
-        with closing(self._executor.map(play_job, jobs, may_start)) as results:
+                jobs[Job(key, self._subject.name, arm, seed, wanted)] = self._parcel
+        with closing(self._executor.map(play_job, [*jobs.items()], may_start)) as results:
             for job, played in results:
                 for episode, outcome in played.outcomes.items():
                     self.study.write_outcome(job.key, episode, False, outcome)
