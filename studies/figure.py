@@ -23,12 +23,11 @@ RULES = {"count": ("10 elites", "o-", 0.96), "ratio": ("10% elites", "s--", 1.04
 def draw(axes, rows: list[dict[str, str]]) -> None:
     for rule, (label, form, nudge) in RULES.items():
         own = [row for row in rows if row["elite_rule"] == rule]
-        returns = [
-            [float(r["return"]) for r in own if r["population"] == str(n)] for n in POPULATIONS
-        ]
+        sizes = sorted({int(row["population"]) for row in own})
+        returns = [[float(r["return"]) for r in own if r["population"] == str(n)] for n in sizes]
         means = np.mean(returns, 1)
         reaches = [mean_interval(each)[1] for each in returns] - means
-        places = np.multiply(POPULATIONS, nudge)
+        places = np.multiply(sizes, nudge)
         axes.errorbar(places, means, reaches, fmt=form, label=label, capsize=2, markersize=4)
     log_axis(axes, "", set(POPULATIONS))
 

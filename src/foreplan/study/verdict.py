@@ -28,7 +28,8 @@ def verdict(analysis: Analysis) -> list[str]:
         f"{h.status.capitalize()}: {h.claim} ({evidence(h) if h.pairs else 'no complete pair'})."
         for h in analysis.hypotheses
     ]
-    by_arms = {(c.a, c.b): c for c in analysis.comparisons}
+    # A declared pair has its verdict above, corrected among fewer tests.
+    by_arms = {(c.a, c.b): c for c in analysis.comparisons if c.status == "exploratory"}
     for sweep in analysis.sweeps:
         if test := by_arms.get(sweep.ends):
             effect = word(test, "helped", "did harm", "made no clear difference")
