@@ -46,26 +46,30 @@ def print_table(
     peer: dict[str, Work],
     peer_name: str,
     repeats: dict[str, int],
-    plain: dict[str, Work] | None = None,
+    plain: Callable[[], dict[str, Work]] | None = None,
 ) -> None:
     """The limit is the time of the products of `plain`, or else of the peer, at the ceiling."""
+    # foreplan's setting of the allocator holds for the whole process, and speeds the peer up too.
+    as_installed = {name: median_seconds({"": peer[name]}, n)[""] for name, n in repeats.items()}
+    counted = plain() if plain else peer
     precisions = dict.fromkeys([Compute(ComputeSettings()).precision, "fp32"])
     ours = {precision: our_work(precision) for precision in precisions}
     ceilings = {precision: matrix_ceiling(precision) for precision in precisions}
     print(f"{platform_name()}, {torch.get_num_threads()} threads")
     print("Matrix ceiling:", *(f"{p} {flops / 1e9:.0f} GFLOP/s" for p, flops in ceilings.items()))
-    print(f"| Work | Precision | foreplan | {peer_name} | Ratio | Limit | Share of the limit |")
-    print("|---|---|---|---|---|---|---|")
+    print(
+        f"| Work | Precision | foreplan | {peer_name} | With our allocator | Share of the limit |"
+    )
+    print("|---|---|---|---|---|---|")
     for name, count in repeats.items():
-        flops = count_flops((plain or peer)[name])
+        flops = count_flops(counted[name])
         works = {precision: work[name] for precision, work in ours.items()}
         times = median_seconds({**works, "peer": peer[name]}, count)
         for precision in precisions:
             seconds, limit = times[precision], flops / ceilings[precision]
-            print(
-                f"| {name} | {precision} | {seconds:.3f} s | {times['peer']:.3f} s "
-                f"| {times['peer'] / seconds:.2f}x | {limit:.3f} s | {limit / seconds:.0%} |"
-            )
+            peers = (f"{t:.3f} s, {t / seconds:.2f}x" for t in (as_installed[name], times["peer"]))
+            cells = name, precision, f"{seconds:.3f} s", *peers, f"{limit / seconds:.0%}"
+            print(f"| {' | '.join(cells)} |")
 
 
 def mbrl_agent(model_env, cem: dict, horizon: int, particles: int, warm_start: bool):

@@ -60,7 +60,9 @@ def time_study(folder: Path) -> None:
     rest = one - float(output.splitlines()[-1])
     same = (folder / "1/episodes.csv").read_bytes() == (folder / "2/episodes.csv").read_bytes()
     print(f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x; identical rows: {same}")
-    print(f"All but playing, start-up and report included: {rest:.1f} s, {rest / one:.1%}")
+    print(f"All but playing: {rest:.1f} s, {rest / one:.1%}")
+    again, _, _ = command("study", spec, "--out", folder / "1", "--workers", 1)
+    print(f"Of that, start-up and the report (a rerun with nothing to play): {again:.1f} s")
 
 
 def time_compare(folder: Path) -> None:

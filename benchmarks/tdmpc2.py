@@ -89,5 +89,5 @@ def torchrl_work() -> dict[str, Work]:
 
 
 if __name__ == "__main__":
-    repeats, plain = {"decision": 11, "update": 11}, foreplan_work("fp32", plain=True)
+    repeats, plain = {"decision": 11, "update": 11}, lambda: foreplan_work("fp32", plain=True)
     print_table(foreplan_work, torchrl_work(), "torchrl", repeats, plain)

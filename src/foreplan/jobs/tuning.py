@@ -14,6 +14,7 @@ from foreplan.report.tuning_report import write_tuning_report
 from foreplan.runtime.executors import Executor
 from foreplan.runtime.run import Run, as_run
 from foreplan.study.design import resolve_arm, subjects_of
+from foreplan.study.playing import release
 from foreplan.study.running import play_pending
 from foreplan.study.study_folder import StudyFolder
 from foreplan.tuning.confirming import Outcome, confirmation_design, judge
@@ -79,7 +80,10 @@ def tune(
         track = Track(run, env, folder, record, pool)
         if record.choice is None or record.minutes != minutes:
             limit = minutes and 60 * minutes - min(_SECONDS_TO_WRITE_UP, 6 * minutes)
-            track.save(choice=Race(track, limit, watch).run(), minutes=minutes)
+            try:
+                track.save(choice=Race(track, limit, watch).run(), minutes=minutes)
+            finally:
+                release()
         assert track.record.choice is not None
         design = confirmation_design(request, track.record.choice)
         track.study.freeze(design)

@@ -76,28 +76,39 @@ class Run:
         episodes: Collection[int],
         use: str = "evaluation",
         after_decision: Callable[[], None] = lambda: None,
-        policy: Policy | None = None,
     ) -> Iterator[tuple[int, Episode]]:
         """Play the numbered episodes, and give each as it ends.
 
         Episode k always has the same seed, and the same row in a batch whose size depends only on
-        the planner. So it comes out the same whichever other episodes are asked for. `policy`
-        is that of `planner`, where the caller has already made it.
+        the planner. So it comes out the same whichever other episodes are asked for.
         """
-        policy = policy or self.agent.policy(planner)
+        policy = self.agent.policy(planner)
         with closing(self.make_envs()) as envs:
-            for numbers in batches(planner, episodes):
-                seeds = [episode_seed(seed, use, number) for number in numbers]
-                wanted = [number in episodes for number in numbers]
-                try:
-                    rollout = Rollout(envs, policy, seeds, self.compute.device, wanted)
-                    while not rollout.done:
-                        yield from ((numbers[row], rollout.finished[row]) for row in rollout.step())
-                        after_decision()
-                except EpisodeError as error:
-                    error.episode = numbers[seeds.index(error.seed)]
-                    error.args = (f"episode {error.episode}: {error}",)
-                    raise
+            yield from self.play_with(policy, envs, planner, seed, episodes, use, after_decision)
+
+    def play_with(
+        self,
+        policy: Policy,
+        envs: GymBatch,
+        planner: Planner,
+        seed: int,
+        episodes: Collection[int],
+        use: str = "evaluation",
+        after_decision: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[int, Episode]]:
+        """`play`, for a caller that keeps the planner's policy and the environments."""
+        for numbers in batches(planner, episodes):
+            seeds = [episode_seed(seed, use, number) for number in numbers]
+            wanted = [number in episodes for number in numbers]
+            try:
+                rollout = Rollout(envs, policy, seeds, self.compute.device, wanted)
+                while not rollout.done:
+                    yield from ((numbers[row], rollout.finished[row]) for row in rollout.step())
+                    after_decision()
+            except EpisodeError as error:
+                error.episode = numbers[seeds.index(error.seed)]
+                error.args = (f"episode {error.episode}: {error}",)
+                raise
 
 
 def batches(planner: Planner, episodes: Collection[int]) -> list[range]:

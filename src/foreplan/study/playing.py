@@ -1,8 +1,11 @@
 """One job of a study: a batch of one arm's episodes, played by any worker to the same result."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from threading import get_ident
 from typing import NamedTuple
 
 import safetensors.torch
@@ -11,7 +14,7 @@ from foreplan.compute.hardware import one_thread, platform_name
 from foreplan.core.episode import Episode
 from foreplan.core.errors import ForeplanError
 from foreplan.core.protocols import Policy
-from foreplan.envs.batch import EpisodeError
+from foreplan.envs.batch import EpisodeError, GymBatch
 from foreplan.runtime.run import Run
 from foreplan.runtime.run_folder import RunFolder
 from foreplan.runtime.run_settings import RunSettings
@@ -19,6 +22,7 @@ from foreplan.study.design import Arm
 from foreplan.study.study_folder import Outcome
 
 _LARGEST_KEPT = 20_000_000  # bytes of weights
+_idle_envs: dict[int, tuple[object, GymBatch]] = {}  # by thread
 
 
 class Parcel(NamedTuple):
@@ -66,6 +70,27 @@ def _player(parcel: Parcel, arm: Arm, key: str) -> tuple[Run, Policy]:
 _kept_player = lru_cache(16)(_player)  # an arm's jobs then compile its model once in each worker
 
 
+@contextmanager
+def _borrow_envs(run: Run) -> Iterator[GymBatch]:
+    """Making environments can take as long as playing, so they are kept unless something fails."""
+    made_for = run.settings.env, run.settings.observations, run.settings.actions
+    if _idle_envs.get(get_ident(), [None])[0] != made_for:
+        release()
+    _, envs = _idle_envs.pop(get_ident(), None) or (None, run.make_envs())
+    try:
+        yield envs
+    except BaseException:
+        envs.close()
+        raise
+    _idle_envs[get_ident()] = made_for, envs
+
+
+def release() -> None:
+    """Close the environments that this thread has kept between jobs."""
+    if (idle := _idle_envs.pop(get_ident(), None)) is not None:
+        idle[1].close()
+
+
 def play_job(job: Job, parcel: Parcel) -> Played:
     """A failure is reported beside the episodes that did finish."""
     played, wanted = Played({}, []), set(job.episodes)
@@ -75,10 +100,11 @@ def play_job(job: Job, parcel: Parcel) -> Played:
             try:
                 make = _kept_player if len(parcel.weights) < _LARGEST_KEPT else _player
                 run, policy = make(parcel, job.arm, job.key)
-                episodes = run.play(job.arm.planner, job.seed, frozenset(wanted), policy=policy)
-                for number, episode in episodes:
-                    played.outcomes[number] = _outcome(episode)
-                    wanted.remove(number)
+                with _borrow_envs(run) as envs:
+                    asked = job.arm.planner, job.seed, frozenset(wanted)
+                    for number, episode in run.play_with(policy, envs, *asked):
+                        played.outcomes[number] = _outcome(episode)
+                        wanted.remove(number)
             except EpisodeError as error:
                 played.failures.append(f"arm {job.arm.name!r} of {job.run_name}, {error}")
                 wanted.remove(error.episode)

@@ -1,12 +1,12 @@
 """Playing whatever a study's design still lacks."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from foreplan.runtime.executors import Executor
 from foreplan.runtime.run import Run, batches
 from foreplan.study.design import Arm, Design
-from foreplan.study.playing import Job, pack, play_job
+from foreplan.study.playing import Job, pack, play_job, release
 from foreplan.study.study_folder import StudyFolder
 
 REPLAYED_EPISODE = 0
@@ -49,8 +49,10 @@ def play_pending(
     jobs = pending_jobs(design, folder)
     costs = {job: max(job.arm.planner.model_steps, 1) * len(job.episodes) for job in jobs}
     failures, spent, total = [], 0, sum(costs.values())
-    with closing(executor.map(play_job, [(job, parcels[job.run_name]) for job in jobs])) as results:
-        for job, played in results:
+    with ExitStack() as stack:
+        stack.callback(release)
+        results = executor.map(play_job, [(job, parcels[job.run_name]) for job in jobs])
+        for job, played in stack.enter_context(closing(results)):
             for episode, outcome in played.outcomes.items():
                 folder.write_outcome(job.key, episode, job.replay, outcome)
             failures += played.failures
