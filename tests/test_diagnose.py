@@ -63,7 +63,7 @@ def test_without_snapshots_the_other_parts_still_run(tmp_path):
     assert (found.limit, found.rank_agreement) == ("planner", None)
     assert "no snapshots" in found.notes[0]
     found = diagnose(tmp_path / "b", "line_with_a_false_reward", GOOD, env="Line")
-    assert found.limit == "inconclusive"
+    assert found.limit in ("model", "both")
     assert found.exploitation[-1].gap > 10
 
 

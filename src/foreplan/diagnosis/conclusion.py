@@ -87,9 +87,9 @@ def conclude(record: Record, evidence: Sequence[Evidence]) -> Conclusion:
     mean, gains = float(cells[LEARNED].mean()), _gains(cells)
     best_gain = max(float(returns.mean()) for returns in cells.values()) - mean
     margin = max(_LEAST_SHARE_OF_RETURN * abs(mean), _LEAST_SHARE_OF_BEST_GAIN * best_gain)
-    limit = _limit(gains, margin)
     open_loop = curves([each.errors for each in evidence])
     exploitation = _exploitation(evidence)
+    limit = _limit(gains, margin, TRUE not in cells and _is_fooled(exploitation))
     ranks = [float(np.mean(each.rank_agreements)) for each in evidence if each.rank_agreements]
     agreement = float(np.mean(ranks)) if ranks else None
 
@@ -135,8 +135,17 @@ def _gains(cells: dict[str, np.ndarray]) -> list[Gain]:
     ]
 
 
-def _limit(gains: Sequence[Gain], margin: float) -> Limit:
+def _is_fooled(exploitation: Sequence[Exploitation]) -> bool:
+    """With no simulator to compare with, only a gross gap is held against the model."""
+    if not exploitation or (interval := exploitation[-1].gap_interval) is None:
+        return False
+    return interval[0] > abs(exploitation[-1].realised)
+
+
+def _limit(gains: Sequence[Gain], margin: float, is_fooled: bool) -> Limit:
     causes = {g.cause for g in gains if g.p_adjusted <= _ALPHA and g.difference > margin}
+    if is_fooled:
+        causes.add("model")
     if causes:
         return "both" if len(causes) == 2 else "model" if "model" in causes else "planner"
     ruled_out = [g.interval is not None and g.interval[1] <= margin for g in gains]

@@ -76,7 +76,7 @@ def _borrow_envs(run: Run) -> Iterator[GymBatch]:
     made_for = run.settings.env, run.settings.observations, run.settings.actions
     if _idle_envs.get(get_ident(), [None])[0] != made_for:
         release()
-    _, envs = _idle_envs.pop(get_ident(), None) or (None, run.make_envs())
+    envs = _idle_envs.pop(get_ident())[1] if get_ident() in _idle_envs else run.make_envs()
     try:
         yield envs
     except BaseException:
