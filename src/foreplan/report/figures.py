@@ -64,7 +64,7 @@ def data_uri(image: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
-def shorten(label: str, length: int = 44) -> str:
+def shorten(label: str, length: int = 50) -> str:
     """Matplotlib also leaves out of a legend any label that starts with an underscore."""
     label = f" {label}" if label.startswith("_") else label
     half = length // 2

@@ -60,10 +60,9 @@ def _plot(request: Request, choice: Choice) -> Figure:
         own = [each for each in choice.tried if (each.episodes == request.episodes) == finished]
         times, leads = [each.timing.p95_ms for each in own], [each.difference for each in own]
         axes.scatter(times, leads, 16, colour, label=label)
-    lead = next((t.difference for t in choice.tried if t.planner == choice.winner.planner), 0)
-    axes.scatter(
-        choice.timing.p95_ms, lead, 150, COLOURS[1], marker="*", label="the search's winner"
-    )
+    for each in (each for each in choice.tried if each.planner == choice.winner.planner):
+        place = each.timing.p95_ms, each.difference
+        axes.scatter(*place, s=150, c=COLOURS[1], marker="*", label="the search's winner")
     axes.scatter(choice.baseline_timing.p95_ms, 0, 50, "black", marker="D", label="the run's own")
     if request.budget_ms is None:
         axes.axhline(-choice.margin, color="black", linestyle=":", label="margin")

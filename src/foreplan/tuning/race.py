@@ -96,7 +96,7 @@ class Race:
             )
         self._baseline_returns = returns
         self._reserve = _FIRST_RESERVE * max((self._limit or 0) - self._track.seconds, 0)
-        default = DEFAULT_MARGIN * abs(float(np.mean(returns))) or 1e-9
+        default = float(f"{DEFAULT_MARGIN * abs(np.mean(returns)):.3g}") or 1e-9
         self._margin = request.margin or default
         if request.budget_ms is None:
             return Cheapest(baseline.planner, self._margin)
