@@ -33,9 +33,10 @@ def draw(axes, rows: list[dict[str, str]]) -> None:
 
 
 with house_style():
-    figure = new_figure(width=10, height=4.2)
-    panels = figure.subplots(2, len(TITLES), sharey="col", sharex=True)
-    for column, (name, title) in zip(panels.T, TITLES.items(), strict=True):
+    played = {name: title for name, title in TITLES.items() if (HERE / f"{name}.csv").exists()}
+    figure = new_figure(width=2.2 * len(played), height=4.2)
+    panels = figure.subplots(2, len(played), sharey="col", sharex=True)
+    for column, (name, title) in zip(panels.T, played.items(), strict=True):
         rows = list(csv.DictReader((HERE / f"{name}.csv").read_text().splitlines()))
         for axes, iterations in zip(column, "13", strict=True):
             draw(axes, [row for row in rows if row["iterations"] == iterations])
