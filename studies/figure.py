@@ -44,5 +44,5 @@ with house_style():
         column[1].set_xlabel("candidates")
     panels[0, 0].set_ylabel("return, 1 iteration")
     panels[1, 0].set_ylabel("return, 3 iterations")
-    panels[1, 0].legend()
+    panels[0, 0].legend(loc="upper left")
     (HERE.parent / "docs/images/sampling.png").write_bytes(encode(figure, "png"))
