@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 
 from foreplan.compute.hardware import one_thread
-from foreplan.core.errors import SettingsError
 from foreplan.core.streams import Draws
 from foreplan.diagnosis.crossing import cross
 from foreplan.diagnosis.probing import Prober, grown
@@ -31,8 +30,6 @@ _TIMED_CANDIDATES = 32
 
 def large_search(run: Run, planner: Planner) -> Planner:
     """Four times the search, and never little: a starved planner stays starved at four times."""
-    if not planner.rollouts:
-        raise SettingsError("this planner does not search; set planner.algorithm to one that does")
     least, fixed = _LARGE_AT_LEAST, "iterations" in planner.pinned
     if run.agent.planning_model(planner).terminal_value is None:
         planner = planner.replace(horizon=max(planner.horizon, least["horizon"]))

@@ -11,7 +11,7 @@ from foreplan.core.files import claim, read_versioned, write_versioned
 from foreplan.diagnosis.conclusion import Conclusion, conclude
 from foreplan.diagnosis.examining import Case, examine, large_search, size_up
 from foreplan.diagnosis.records import FORMAT_VERSION, RECORD_FILE, Evidence, Question, Record
-from foreplan.jobs.requests import folder_for, require_range, require_same
+from foreplan.jobs.requests import folder_for, require_range, require_same, require_search
 from foreplan.planning.presets import revise
 from foreplan.report.diagnosis_report import write_diagnosis_report
 from foreplan.runtime.executors import Executor
@@ -48,6 +48,7 @@ def diagnose(
     require_range("minutes", minutes, 0.01, 100_000)
     require_range("stretch", stretch, 1, 1_000_000)
     executor, run = Executor(workers), as_run(run)
+    require_search(run)
     [subject], present = subjects_of([run]), resolve_arm("present", {}, {}, [run])
     larger = revise(large_search(run, run.planner), large or {})
     run.agent.policy(larger)  # refuses a planner that the agent cannot use

@@ -14,6 +14,11 @@ def require_range(name: str, value: float | None, least: float, most: float) -> 
         raise SettingsError(f"{name} must be from {least:,} to {most:,}, not {value}")
 
 
+def require_search(run: Run) -> None:
+    if not run.planner.rollouts:
+        raise SettingsError("this planner does not search; set planner.algorithm to one that does")
+
+
 def folder_for(run: Run, out: str | Path | None, job: str, request: Any) -> Path:
     """By default inside the run, and named by the request: none overwrites another's results."""
     return run.path / f"{job}-{digest(request)[:6]}" if out is None else Path(out)

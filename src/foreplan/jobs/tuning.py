@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from foreplan.core.errors import FolderError, SettingsError, WorkError
+from foreplan.core.errors import FolderError, WorkError
 from foreplan.core.files import claim, read_versioned
-from foreplan.jobs.requests import folder_for, require_range, require_same
+from foreplan.jobs.requests import folder_for, require_range, require_same, require_search
 from foreplan.jobs.studies import write_up as write_up_study
 from foreplan.planning.presets import write_planner
 from foreplan.report.tuning_report import write_tuning_report
@@ -61,8 +61,7 @@ def tune(
     require_range("the margin", margin, 1e-9, 1e30)
     require_range("episodes", episodes, 4, MOST_EPISODES)
     executor, run = Executor(workers), as_run(run)
-    if not run.planner.rollouts:
-        raise SettingsError("this planner does not search; set planner.algorithm to one that does")
+    require_search(run)
     request = Request(
         run=subjects_of([run])[0],
         baseline=resolve_arm("baseline", {}, {}, [run]),
