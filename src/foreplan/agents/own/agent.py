@@ -21,6 +21,8 @@ from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.proposals import proposal_for
 from foreplan.runtime.agent import Recipe
 
+_NOT_TRAINED = "your own model needs no training; use `foreplan adopt`"
+
 
 class OwnSettings(Settings):
     model: FunctionName | None = None  # takes no arguments, and gives a world model
@@ -38,7 +40,7 @@ class OwnModel:
         seed: int,
     ) -> None:
         if settings.model is None:
-            self.learner()
+            raise SettingsError(_NOT_TRAINED)
         self._actions, self._compute = actions, compute
         with seeded_initialisation(seed):
             # A copy, since loading the run's weights must not change the user's module.
@@ -64,4 +66,4 @@ class OwnModel:
         return PlanningPolicy(self.planning_model(planner), proposal, planner)
 
     def learner(self) -> NoReturn:
-        raise SettingsError("your own model needs no training; use `foreplan adopt`")
+        raise SettingsError(_NOT_TRAINED)
