@@ -21,6 +21,7 @@ bench: benchmarks/.venv/.peers .venv/.all
 	benchmarks/.venv/bin/python benchmarks/planet.py
 	benchmarks/.venv/bin/python benchmarks/pets.py
 	benchmarks/.venv/bin/python benchmarks/tdmpc2.py
+	$(BIN)/python benchmarks/world_models.py
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/study.py
 
@@ -36,7 +37,7 @@ package:
 	touch $@
 
 .venv/.all: .venv/.core
-	$(PIP) --editable '.[dmc,cluster,minari,tensorboard,dev]'
+	$(PIP) --editable '.[dmc,atari,box2d,doom,cluster,minari,tensorboard,dev]'
 	touch $@
 
 # mbrl-lib's own pins no longer install, so it comes without them.

@@ -12,7 +12,7 @@ from foreplan.compute.hardware import ComputeSettings
 from foreplan.envs.make import EnvSettings
 from foreplan.planning.presets import PRESETS
 from foreplan.runtime.agent import agent_class
-from foreplan.runtime.run_settings import TrainSettings
+from foreplan.runtime.train_settings import TrainSettings
 from foreplan.study.spec import read_spec
 
 ROOT = Path(__file__).parents[1]
@@ -60,7 +60,7 @@ def settings_by_table():
     def agent(name, preset, env="Pendulum-v1"):
         return agent_class(name).recipe(preset, EnvSettings(id=env)).agent.flat()
 
-    walker = "dm_control/walker-walk-v0"
+    walker, car, doom = "dm_control/walker-walk-v0", "CarRacing-v3", "VizdoomTakeCover-v1"
     planner = fp.ICEM().flat() | fp.MPPI().flat() | fp.CEM().flat()
     return {
         "env": [{key: value for key, value in EnvSettings(id="").flat().items() if key != "id"}],
@@ -74,6 +74,11 @@ def settings_by_table():
         ],
         "PETS": [agent("pets", "paper"), agent("pets", "fast")],
         "TD-MPC2": [agent("tdmpc2", "paper", walker), agent("tdmpc2", "fast", walker)],
+        "World Models": [
+            agent("world-models", preset, env)
+            for preset, env in [("paper", car), ("paper", doom), ("fast", car), ("fast", doom)]
+        ],
+        "SimPLe": [agent("simple", "paper"), agent("simple", "fast")],
     }
 
 

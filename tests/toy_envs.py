@@ -2,7 +2,9 @@
 
 import os
 import time
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -194,6 +196,27 @@ class Bandit(Line):
         return super().step(action)[0], reward, True, False, {}
 
 
+class Seen(gym.Wrapper):
+    """Any of these as a video game: x is a bright column, and three keys stand for the actions."""
+
+    def __init__(self, name):
+        super().__init__(gym.make(name, disable_env_checker=True))
+        self.observation_space, self.action_space = Spot().observation_space, Discrete(3, start=-1)
+
+    def reset(self, **options):
+        self.env.reset(**options)
+        return self.observe(), {}
+
+    def step(self, action):
+        if isinstance(space := self.env.action_space, Box):
+            action = np.linspace(space.low, space.high, 3, dtype=space.dtype)[action + 1]
+        _, *others = self.env.step(action)
+        return self.observe(), *others
+
+    def observe(self):
+        return Spot.observe(SimpleNamespace(x=np.ravel(self.unwrapped.x) * 1.5))
+
+
 def short_line():
     return gym.wrappers.TimeLimit(Line(), 12)
 
@@ -221,3 +244,4 @@ for name, kind, limit, options in [
     ("Flicker", Mixed, 8, {"flicker": True}),
 ]:
     gym.register(f"{name}-v0", f"toy_envs:{kind.__name__}", max_episode_steps=limit, kwargs=options)
+    gym.register(f"Seen{name}-v0", partial(Seen, f"{name}-v0"))

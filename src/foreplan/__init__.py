@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from foreplan.planning.planners import PolicyAlone as PolicyAlone
     from foreplan.planning.planners import RandomShooting as RandomShooting
     from foreplan.planning.presets import planner_preset as planner_preset
+    from foreplan.runtime.dream_env import DreamEnv as DreamEnv
     from foreplan.runtime.run import Run as Run
     from foreplan.runtime.run import load as load
     from foreplan.study.evaluation import evaluate as evaluate
@@ -58,6 +59,7 @@ _NAMES_BY_MODULE = {
     "planning.function_model": ["FunctionModel"],
     "planning.planners": ["CEM", "ICEM", "MPPI", "Planner", "PolicyAlone", "RandomShooting"],
     "planning.presets": ["planner_preset"],
+    "runtime.dream_env": ["DreamEnv"],
     "runtime.run": ["Run", "load"],
     "study.evaluation": ["evaluate"],
 }

@@ -12,7 +12,7 @@ from foreplan.cli.output import print_json, print_lines, progress
 if TYPE_CHECKING:
     from foreplan.runtime.training import Status
 
-Agent = Annotated[str, Argument(help="planet, pets or tdmpc2.")]
+Agent = Annotated[str, Argument(help="planet, pets, tdmpc2, world-models or simple.")]
 Out = Annotated[Path, Option(help="The run's folder.")]
 Preset = Annotated[str, Option(help="fast, paper or tiny.")]
 Minutes = Annotated[float | None, Option(help="Stop within this total time.")]

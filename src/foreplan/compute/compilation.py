@@ -1,4 +1,4 @@
-"""Compiling a module whose weights will not change, or the work between two products."""
+"""Compiling a module, or the work between two products."""
 
 import os
 import shutil
@@ -22,22 +22,22 @@ def has_compiler() -> bool:
     return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
-def compiled(module: nn.Module) -> Callable[..., Any]:
-    """Fuses the elementwise work, and folds and packs the weights as constants."""
+def compiled(module: nn.Module, frozen: bool = True) -> Callable[..., Any]:
+    """Fuses the elementwise work. If `frozen`, it folds and packs the weights as constants."""
 
     def call(*arguments: Any) -> Any:
         return module(*arguments)
 
     from torch._inductor import config
 
-    fast = torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options=_OPTIONS)
+    fast = torch.compile(_own_copy(call), fullgraph=frozen, dynamic=False, options=_OPTIONS)
 
-    def frozen(*arguments: Any) -> Any:
+    def with_constants(*arguments: Any) -> Any:
         # As an option of `compile` this comes too late: tracing has made the weights inputs.
         with config.patch(freezing=True):
             return fast(*arguments)
 
-    return frozen
+    return with_constants if frozen else fast
 
 
 def _own_copy(function: Any) -> Callable[..., Any]:

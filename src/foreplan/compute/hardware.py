@@ -21,6 +21,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # Multiply-adds in a decision from which one episode repays the seconds that compiling takes.
 _WORTH_COMPILING = 2e10
+_WORTH_TRACING = 5000  # calls in training
 
 
 class ComputeSettings(Settings):
@@ -41,7 +42,7 @@ class Compute:
         native: Precision = "bf16" if _has_bf16(self.device) else "fp32"
         self.precision = native if settings.precision == "auto" else settings.precision
         self._compile = settings.compile
-        self._dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         keep_freed_memory()
 
     def inference(self, module: nn.Module, rows: int, calls: int) -> Callable[..., Any]:
@@ -55,26 +56,40 @@ class Compute:
         repays = self.precision == "bf16" and work >= _WORTH_COMPILING and has_compiler()
         compiles = self._compile == "on" or (self._compile == "auto" and repays)
         # The compiler packs weights itself.
-        speed_up_linears(snapshot, self._dtype, rows, not compiles and _packing_pays(self.device))
+        speed_up_linears(snapshot, self.dtype, rows, not compiles and _packing_pays(self.device))
         return compiled(snapshot) if compiles else snapshot
 
     def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
         """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
         snapshot = stack.select(chosen).requires_grad_(False)
-        return speed_up_stack(snapshot, self._dtype, rows, _packing_pays(self.device))
+        return speed_up_stack(snapshot, self.dtype, rows, _packing_pays(self.device))
 
     def layerwise(self, module: Module, rows: int) -> Module:
         """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
-        speed_up_linears(snapshot, self._dtype, rows, _packing_pays(self.device))
+        speed_up_linears(snapshot, self.dtype, rows, _packing_pays(self.device))
         return snapshot
 
     def own(self, module: nn.Module, rows: int) -> nn.Module:
         """A fast copy of a user's module, whose other layers may not take bf16."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
-            speed_up_linears(snapshot, self._dtype, rows, _packing_pays(self.device), plain=True)
+            speed_up_linears(snapshot, self.dtype, rows, _packing_pays(self.device), plain=True)
         return snapshot
+
+    def whole(self, module: Module) -> Module:
+        """A copy with every layer in the run's precision, convolutions included."""
+        return copy.deepcopy(module).requires_grad_(False).eval().to(self.dtype)
+
+    def channels_last(self, module: Module) -> Module:
+        """`module` on the device, its kernels laid out for maps whose channels come last."""
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+    def repeated(self, module: nn.Module, calls: int) -> Callable[..., Any]:
+        """`module` itself, for a training run that calls it so often with the same shapes."""
+        repays = calls >= _WORTH_TRACING and has_compiler()
+        compiles = self._compile == "on" or (self._compile == "auto" and repays)
+        return compiled(module, frozen=False) if compiles else module
 
     def fuse(self, module: Module) -> Module:
         """Lets the `Fusible` layers of `module` run compiled, in training too."""

@@ -12,7 +12,7 @@ import torch
 from pydantic import ConfigDict, Field, PositiveInt
 from torch import Tensor
 
-from foreplan.core.errors import SettingsError
+from foreplan.core.errors import EnvError, SettingsError
 from foreplan.core.settings import Settings
 
 # Environments often write "no bound" as the largest float32.
@@ -61,6 +61,19 @@ class BoxActions(Settings):
         inside = np.clip(actions.cpu().numpy(), self.low, self.high).astype(self.dtype)
         return [row.reshape(self.shape) for row in inside]
 
+    def from_env(self, action: Any) -> Tensor:
+        """One action, brought within the bounds."""
+        values = np.asarray(action, np.float64).ravel()
+        if len(values) != self.size or not np.isfinite(values).all():
+            raise EnvError(f"an action must be {self.size} finite numbers, not {action!r}")
+        return torch.from_numpy(values.clip(self.low, self.high)).float()
+
+    def as_gym(self) -> gym.Space[Any]:
+        low, high = (
+            np.array(side, self.dtype).reshape(self.shape) for side in (self.low, self.high)
+        )
+        return gym.spaces.Box(low, high, dtype=low.dtype.type)
+
 
 class DiscreteActions(Settings):
     kind: Literal["discrete"] = "discrete"
@@ -75,6 +88,14 @@ class DiscreteActions(Settings):
 
     def to_env(self, actions: Tensor) -> list[Any]:
         return list(actions.cpu().numpy())
+
+    def from_env(self, action: Any) -> Tensor:
+        if (choice := np.asarray(action).item()) not in range(self.start, self.start + self.size):
+            raise EnvError(f"the action {action!r} is not in {self.as_gym()}")
+        return torch.tensor(int(choice))
+
+    def as_gym(self) -> gym.Space[Any]:
+        return gym.spaces.Discrete(self.size, start=self.start)
 
 
 ActionSpace = Annotated[BoxActions | DiscreteActions, Field(discriminator="kind")]

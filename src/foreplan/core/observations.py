@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from foreplan.core.errors import EnvError
+from foreplan.core.errors import EnvError, SettingsError
 from foreplan.core.settings import Settings
 
 Observation = dict[str, Tensor]
-"""`vector`: float32 [..., size]. `image`: uint8 [..., side, side, channels]. One or both."""
+"""`vector`: float32 [..., size]. `image`: uint8 [..., height, width, channels]. One or both."""
 
 _SMALLEST_IMAGE_SIDE = 8
 
@@ -68,6 +68,17 @@ class Part(Settings):
 class ObservationSpace(Settings):
     parts: tuple[Part, ...]
     image_size: int = 64
+    image_width: int | None = None  # None: the same
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return self.image_size, self.image_width or self.image_size, self.image_channels
+
+    @property
+    def image_side(self) -> int:
+        if self.image_shape[1] != self.image_size:
+            raise SettingsError("this agent takes only square images; leave env.image_width out")
+        return self.image_size
 
     @property
     def vector_size(self) -> int:
@@ -78,17 +89,15 @@ class ObservationSpace(Settings):
         return sum(part.size for part in self.parts if part.is_image)
 
     def blank(self) -> Observation:
-        side = self.image_size
         vector = torch.zeros(self.vector_size)
-        image = torch.zeros(side, side, self.image_channels, dtype=torch.uint8)
+        image = torch.zeros(self.image_shape, dtype=torch.uint8)
         return {key: x for key, x in (("vector", vector), ("image", image)) if x.numel()}
 
     def encode(self, observation: Any) -> Observation:
         """An environment's observation as tensors that share no memory with it."""
         vectors = [part.read(observation) for part in self.parts if not part.is_image]
-        images = [
-            resize(part.read(observation), self.image_size) for part in self.parts if part.is_image
-        ]
+        size = self.image_size, self.image_width or self.image_size
+        images = [resize(part.read(observation), *size) for part in self.parts if part.is_image]
         encoded = {}
         if vectors:
             encoded["vector"] = torch.from_numpy(np.concatenate(vectors, dtype=np.float32))
@@ -97,21 +106,26 @@ class ObservationSpace(Settings):
         return encoded
 
 
-def resize(image: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
-    """[height, width] or [height, width, channels] to [side, side, channels], by area."""
+def resize(image: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
+    """[rows, columns] or [rows, columns, channels] to [height, width, channels], by area."""
     image = np.atleast_3d(image)
-    if image.shape[:2] == (side, side):
+    if image.shape[:2] == (height, width):
         return image
-    planes = [Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0)]
-    return np.stack([np.asarray(p.resize((side, side), Image.Resampling.BOX)) for p in planes], -1)
+    planes = [image] if image.shape[2] == 3 else np.moveaxis(image, -1, 0)
+    return np.dstack(
+        [Image.fromarray(p).resize((width, height), Image.Resampling.BOX) for p in planes]
+    )
 
 
 def stack(observations: Sequence[Observation]) -> Observation:
     return {key: torch.stack([each[key] for each in observations]) for key in observations[0]}
 
 
-def describe_observations(space: gym.Space[Any], image_size: int) -> ObservationSpace:
-    return ObservationSpace(parts=tuple(_parts(space, ())), image_size=image_size)
+def describe_observations(
+    space: gym.Space[Any], image_size: int, image_width: int | None = None
+) -> ObservationSpace:
+    parts = tuple(_parts(space, ()))
+    return ObservationSpace(parts=parts, image_size=image_size, image_width=image_width)
 
 
 def _parts(space: gym.Space[Any], path: tuple[int | str, ...]) -> Iterator[Part]:

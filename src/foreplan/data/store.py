@@ -120,19 +120,28 @@ class EpisodeStore:
         return Transitions(*(part.to(device) for part in parts))
 
     def sample(
-        self, count: int, steps: int, source: torch.Generator, overhang: int = 0, history: int = 0
+        self,
+        count: int,
+        steps: int,
+        source: torch.Generator,
+        overhang: int = 0,
+        history: int = 0,
+        latest: int = 0,
     ) -> Windows:
         """Draw windows of up to `steps` transitions, uniformly over where they can start.
 
         That rarely draws an episode's first and last steps. With `overhang`, a window may start
         that far outside its episode, and is then pushed back in. With `history`, images begin that
-        many frames early, and an episode's first frame stands for those before it.
+        many frames early, and an episode's first frame stands for those before it. With
+        `latest`, only the episodes that hold that many of the last decisions are drawn.
         """
         # If an end fell only on a window's last step, a recurrent model would count steps to
         # foresee it. So windows run on past an end, into padding.
         ended = self._ends.values[self._firsts.values + self._lengths.values - 1]
         last_starts = np.maximum(self._lengths.values - np.where(ended, 1, steps), 0)
         choices = last_starts + 1 + np.where(ended, 1, 2) * overhang
+        if latest:
+            choices[self._firsts.values + self._lengths.values <= self.decisions - latest] = 0
         reach = choices.cumsum()
         drawn = torch.randint(int(reach[-1]), (count,), generator=source, device=source.device)
         places = drawn.cpu().numpy()

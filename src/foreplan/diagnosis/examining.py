@@ -18,8 +18,8 @@ from foreplan.planning.planners import Planner
 from foreplan.planning.proposals import proposal_for
 from foreplan.planning.scoring import RolloutScore
 from foreplan.runtime.open_loop import open_loop_errors, vector_units, watch
+from foreplan.runtime.parcels import Parcel, unpack
 from foreplan.runtime.run import Run
-from foreplan.study.playing import Parcel, unpack
 from foreplan.study.timing import time_decisions
 
 _PROBES = 2  # moments of each episode
@@ -102,7 +102,7 @@ class Case:
 
 def examine(case: Case, parcel: Parcel) -> Evidence:
     question = case.record.question
-    run, planner = unpack(parcel, question.present), question.present.planner
+    run, planner = unpack(parcel, question.present.precision), question.present.planner
     # Each episode is looked at in other places, so that together they cover its length.
     place = (case.episode + 0.5) / question.episodes
     with one_thread(), torch.inference_mode():

@@ -11,7 +11,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from foreplan.core.errors import EnvError, ForeplanError
 from foreplan.core.functions import find_function, name_here
 from foreplan.core.settings import Settings
-from foreplan.envs import control_suite
+from foreplan.envs import atari, car_racing, control_suite, doom
+from foreplan.envs.game import Game
 from foreplan.envs.wrappers import ActionRepeat, Pixels
 
 STEPS_WHERE_UNLIMITED = 10_000
@@ -21,6 +22,7 @@ CONTINUOUS_CARTPOLE = "foreplan/ContinuousCartPole-v0"
 gym.register(
     CONTINUOUS_CARTPOLE, "foreplan.envs.cartpole:ContinuousCartPole", max_episode_steps=200
 )
+gym.register("foreplan/Catch-v0", "foreplan.envs.catch:Catch", max_episode_steps=70)
 
 EnvName = str | Callable[[], gym.Env[Any, Any]]
 """A Gymnasium id, `module:Id`, `module:function`, or a function that makes a new environment."""
@@ -30,11 +32,14 @@ class EnvSettings(Settings):
     id: str
     pixels: bool = False  # observe rendered frames instead of the environment's observation
     image_size: int = Field(default=64, ge=8, le=512)
+    image_width: int | None = Field(default=None, ge=8, le=512)  # None: images are square
     action_repeat: PositiveInt = 1
     max_steps: PositiveInt | None = None  # simulator steps; None: the environment's own limit
     camera: NonNegativeInt = 0  # control suite only
     shadows: bool = True  # control suite only: shadows and reflections
     draft: bool = False  # control suite only: coarse meshes and no multisampling
+    grey: bool = False  # Atari only
+    sticky_actions: float | None = Field(default=None, ge=0, le=1)  # Atari only; None: the id's own
 
     def with_defaults(self, **defaults: Any) -> "EnvSettings":
         """Values for the settings that were not stated."""
@@ -48,6 +53,12 @@ def env_id(env: EnvName) -> str:
             f"such as `lambda: MyEnv()`, not a {type(env).__name__}"
         )
     return env if isinstance(env, str) else f"{name_here(env)}()"
+
+
+def with_usual_repeat(settings: EnvSettings) -> EnvSettings:
+    """An Atari game steps one frame at a time here, so its frame skip becomes the repeat."""
+    in_atari = atari.title(settings.id) is not None
+    return settings.with_defaults(action_repeat=atari.USUAL_REPEAT) if in_atari else settings
 
 
 def most_decisions(settings: EnvSettings) -> int:
@@ -74,6 +85,8 @@ def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
     renders_itself = settings.pixels and not in_suite
     options: dict[str, Any] = {"render_mode": "rgb_array"} if renders_itself else {}
     try:
+        if (game := _game(settings)) is not None:
+            return game
         if (factory := _factory(settings.id)) is None:
             env = gym.make(settings.id, settings.max_steps, disable_env_checker=True, **options)
         elif not isinstance(env := factory(), gym.Env):
@@ -97,6 +110,18 @@ def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
     return Pixels(env, settings.image_size, env.render)
 
 
+def _game(settings: EnvSettings) -> Game | None:
+    """These give pixels already."""
+    common = settings.id, settings.action_repeat, settings.max_steps
+    if settings.id.startswith(doom.PREFIX):
+        return doom.Doom(*common)
+    if settings.id.startswith(car_racing.PREFIX):
+        return car_racing.CarRacing(*common)
+    if atari.title(settings.id):
+        return atari.Atari(*common, settings.grey, settings.sticky_actions)
+    return None
+
+
 def _factory(name: str) -> Callable[..., Any] | None:
     """After its colon, a name is a registered id if there is one and no `()`, else a function."""
     module, _, last = name.removesuffix("()").partition(":")
@@ -115,6 +140,8 @@ def _limits(env: gym.Env[Any, Any]) -> list[Any]:
 
 
 def _time_limit(env: gym.Env[Any, Any]) -> int | None:
+    if isinstance(env, Game):
+        return env.limit
     return min((limit._max_episode_steps for limit in _limits(env)), default=None)
 
 

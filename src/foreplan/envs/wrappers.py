@@ -44,4 +44,4 @@ class Pixels(gym.ObservationWrapper[Any, Any, Any]):
             raise EnvError(f"the environment cannot render pixels: {error!r}") from None
         if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
             raise EnvError("the environment renders no RGB frames; train without --pixels")
-        return np.array(resize(np.asarray(frame, np.uint8)[..., :3], self._side))
+        return np.array(resize(np.asarray(frame, np.uint8)[..., :3], self._side, self._side))

@@ -15,9 +15,9 @@ from foreplan.jobs.requests import folder_for, require_range, require_same, requ
 from foreplan.planning.presets import revise
 from foreplan.report.diagnosis_report import write_diagnosis_report
 from foreplan.runtime.executors import Executor
+from foreplan.runtime.parcels import pack
 from foreplan.runtime.run import Run, as_run
 from foreplan.study.design import resolve_arm, subjects_of
-from foreplan.study.playing import pack
 
 MOST_EPISODES = 1000
 

@@ -12,9 +12,9 @@ from foreplan.jobs.studies import write_up as write_up_study
 from foreplan.planning.presets import write_planner
 from foreplan.report.tuning_report import write_tuning_report
 from foreplan.runtime.executors import Executor
+from foreplan.runtime.parcels import release
 from foreplan.runtime.run import Run, as_run
 from foreplan.study.design import resolve_arm, subjects_of
-from foreplan.study.playing import release
 from foreplan.study.running import play_pending
 from foreplan.study.study_folder import StudyFolder
 from foreplan.tuning.confirming import Outcome, confirmation_design, judge

@@ -45,3 +45,20 @@ class GRUCell(nn.Module):
         reset, keep = (input_gates + state_gates).sigmoid_().chunk(2, -1)
         candidate = torch.addcmul(input_candidate, reset, state_candidate).tanh_()
         return torch.lerp(candidate, state.to(candidate.dtype), keep)
+
+
+class LSTMCell(nn.Module):
+    """One product for all gates. The forget gate starts open, with a bias of one."""
+
+    def __init__(self, inputs: int, size: int) -> None:
+        super().__init__()
+        self.gates = nn.Linear(inputs + size, 4 * size)
+        with torch.no_grad():
+            self.gates.bias[size : 2 * size] += 1
+
+    def forward(self, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        """The cell stays in float32, since it sums over time."""
+        gates = self.gates(torch.cat([inputs.to(hidden.dtype), hidden], -1))
+        write, keep, show, candidate = gates.chunk(4, -1)
+        cell = torch.addcmul(write.sigmoid() * candidate.tanh(), keep.sigmoid(), cell)
+        return (show.sigmoid() * cell.tanh()).to(gates.dtype), cell

@@ -1,6 +1,7 @@
-"""Adam with gradient clipping, and its state as plain tensors."""
+"""Adam or Adafactor with gradient clipping, and its state as plain tensors."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,18 +17,31 @@ class Optimiser:
         clip: float | None,
         weight_decay: float = 0,
         paces: Mapping[str, float] | None = None,
+        clip_each: bool = False,
+        betas: tuple[float, float] = (0.9, 0.999),
+        kind: Literal["adam", "adafactor"] = "adam",
     ) -> None:
-        """`paces` names the children of `module` to train, each with a factor on the rate."""
+        """`paces` names the children of `module` to train, each with a factor on the rate.
+
+        `clip` bounds the gradient's norm or, with `clip_each`, each of its numbers.
+        """
         self._parameters = dict(module.named_parameters())
         groups = [
             {"params": list(module.get_submodule(name).parameters()), "pace": pace}
             for name, pace in (paces or {"": 1}).items()
         ]
-        self._adam = torch.optim.Adam(groups, eps=epsilon, weight_decay=weight_decay, fused=True)
+        self._inner: torch.optim.Optimizer = (
+            torch.optim.Adam(
+                groups, betas=betas, eps=epsilon, weight_decay=weight_decay, fused=True
+            )
+            if kind == "adam"
+            else torch.optim.Adafactor(groups, weight_decay=weight_decay)
+        )
         self._trained = [
-            weights for group in self._adam.param_groups for weights in group["params"]
+            weights for group in self._inner.param_groups for weights in group["params"]
         ]
         self._clip = clip
+        self._clipper = nn.utils.clip_grad_value_ if clip_each else nn.utils.clip_grad_norm_
         self.steps = 0
 
     def step(self, loss: Tensor, learning_rate: float) -> None:
@@ -36,17 +50,17 @@ class Optimiser:
             weights.grad = None
         loss.backward(inputs=self._trained)
         if self._clip is not None:
-            nn.utils.clip_grad_norm_(self._trained, self._clip, foreach=True)
-        for group in self._adam.param_groups:
+            self._clipper(self._trained, self._clip, foreach=True)
+        for group in self._inner.param_groups:
             group["lr"] = learning_rate * group["pace"]
-        self._adam.step()
+        self._inner.step()
         self.steps += 1
 
     def snapshot(self) -> dict[str, Tensor]:
         moments = {
             f"adam.{name}.{part}": value
             for name, parameter in self._parameters.items()
-            for part, value in self._adam.state.get(parameter, {}).items()
+            for part, value in self._inner.state.get(parameter, {}).items()
         }
         return {**moments, "steps": torch.tensor(self.steps)}
 
@@ -55,4 +69,6 @@ class Optimiser:
         for key, value in section(snapshot, "adam").items():
             name, _, part = key.rpartition(".")
             parameter = self._parameters[name]
-            self._adam.state[parameter][part] = value.to(parameter.device, copy=True)
+            # The fused step reads a moment in the memory layout of its parameter.
+            like = parameter if value.shape == parameter.shape else value.to(parameter.device)
+            self._inner.state[parameter][part] = torch.empty_like(like).copy_(value)

@@ -11,6 +11,12 @@ from foreplan.report.figures import COLOURS, new_figure
 from foreplan.study.dreaming import Dream
 
 _MOST_CHANNELS = 8
+_PANELS_PER_ROW = 4
+RETURNS = {  # by phase: the field of its metrics, and its name
+    "collect": ("returns", "training episodes, with exploration"),
+    "evaluate": ("returns", "evaluation"),
+    "imagine": ("dream_returns", "episodes in the dream"),
+}
 
 Metrics = Sequence[Mapping[str, Any]]
 
@@ -18,31 +24,32 @@ Metrics = Sequence[Mapping[str, Any]]
 def learning_curve(metrics: Metrics) -> Figure:
     figure = new_figure()
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
-    names = {"collect": "training episodes, with exploration", "evaluate": "evaluation"}
-    for (phase, label), colour in zip(names.items(), COLOURS, strict=False):
-        if not (rows := [row for row in metrics if row["phase"] == phase]):
+    for (phase, (field, label)), colour in zip(RETURNS.items(), COLOURS, strict=False):
+        if not (rows := [row for row in metrics if row["phase"] == phase and field in row]):
             continue
+        returns = [row[field] for row in rows]
         for axes, key, unit in ((by_steps, "simulator_steps", 1), (by_time, "seconds", 60)):
             places = [row[key] / unit for row in rows]
-            each = np.repeat(places, [len(row["returns"]) for row in rows])
-            returns = [row["returns"] for row in rows]
+            each = np.repeat(places, [len(own) for own in returns])
             axes.scatter(each, np.concatenate(returns), s=6, color=colour, alpha=0.3, linewidths=0)
             axes.plot(places, [np.mean(r) for r in returns], ".-", color=colour, label=label)
     by_steps.set(xlabel="simulator steps", ylabel="return")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
     by_time.set(xlabel="minutes")
-    figure.legend(*by_steps.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.legend(*by_steps.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 
 def loss_curves(metrics: Metrics) -> Figure:
     rows = [row for row in metrics if "losses" in row]
     names = list(dict.fromkeys(name for row in rows for name in row["losses"] if name != "total"))
-    figure = new_figure(height=2)
-    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+    lines = -(-len(names) // _PANELS_PER_ROW)
+    figure = new_figure(height=2 * lines)
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(lines, -(-len(names) // lines), place)
         own = [row for row in rows if name in row["losses"]]
         axes.plot([row["updates"] for row in own], [row["losses"][name] for row in own], ".-", ms=3)
-        axes.set(title=name, xlabel="updates", ylim=(0, None))
+        axes.set(title=name, xlabel="updates", ylim=(min(0, axes.get_ylim()[0]), None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from foreplan.envs.atari_scores import human_normalised
 from foreplan.report import run_plots
 from foreplan.report.figures import data_uri
 from foreplan.report.open_loop_plot import error_lines, open_loop_picture
@@ -22,8 +23,10 @@ def write_run_report(run: Run, dream: Dream | None) -> Path:
     if any("returns" in row for row in metrics):
         caption = "Return. Dots are episodes, and lines their means."
         learning.append(picture(lambda: run_plots.learning_curve(metrics), caption))
-    if any("losses" in row for row in metrics):
-        caption = "The terms of the loss, as the mean of each round."
+    if any(row.get("losses") for row in metrics):
+        caption = (
+            "The terms of each loss, and other figures of learning, as the mean of each round."
+        )
         learning.append(picture(lambda: run_plots.loss_curves(metrics), caption))
     if dream is not None:
         if "image" in dream.imagined:
@@ -65,12 +68,14 @@ def summary(run: Run) -> list[str]:
         f"steps, {last['decisions']:,} decisions, {last['episodes']:,} episodes and "
         f"{last['updates']:,} updates.",
     ]
-    names = {"evaluate": "evaluation", "collect": "training episodes, with exploration"}
-    for phase, name in names.items():
-        if rows := [row for row in metrics if row["phase"] == phase]:
-            returns, steps = rows[-1]["returns"], rows[-1]["simulator_steps"]
+    for phase, (field, name) in run_plots.RETURNS.items():
+        if rows := [row for row in metrics if row["phase"] == phase and field in row]:
+            returns, steps = rows[-1][field], rows[-1]["simulator_steps"]
+            mean = float(np.mean(returns))
             lines.append(
-                f"Latest {name}: a mean return of {number(float(np.mean(returns)))} over "
-                f"{len(returns)}, at {steps:,} simulator steps."
+                f"Latest {name}: a mean return of {number(mean)} over {len(returns)}, at "
+                f"{steps:,} simulator steps."
             )
+            if (share := human_normalised(run.settings.env.id, mean)) is not None:
+                lines[-1] += f" Human-normalised: {share:.2f}."
     return lines

@@ -17,6 +17,7 @@ from foreplan.core.settings import Settings, unknown
 from foreplan.data.store import EpisodeStore
 from foreplan.envs.make import EnvSettings
 from foreplan.planning.planners import Planner
+from foreplan.runtime.train_settings import TrainSettings
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Collect:
 
     episodes: int
     policy: Callable[[], Policy]  # called when the phase begins, so it sees the latest weights
+    decisions: int | None = None  # go on with such batches until there are this many, and no more
+    patience: int | None = None  # decisions without a positive reward that end an episode
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,27 @@ class Learn:
     update: Callable[[EpisodeStore, torch.Generator], Mapping[str, Tensor]]
 
 
+@dataclass(frozen=True)
+class Audition:
+    """In each generation, play real episodes with each candidate's weights. None is stored."""
+
+    generations: int
+    episodes: int  # for each candidate; all get the same seeds
+    ask: Callable[[torch.Generator], Sequence[Mapping[str, Tensor]]]  # parts of the state dict
+    tell: Callable[[Tensor], Mapping[str, Tensor]]  # takes their mean returns, and gives figures
+    patience: int | None = None
+
+
+@dataclass(frozen=True)
+class Imagine:
+    """Record the returns of whole episodes that the agent plays inside its model."""
+
+    returns: Callable[[EpisodeStore, torch.Generator], Tensor]
+
+
+Phase = Collect | Learn | Audition | Imagine
+
+
 class Learner(Protocol):
     """An agent's schedule, and all that it needs beyond the episodes to go on after a stop."""
 
@@ -42,7 +66,7 @@ class Learner(Protocol):
     def rounds(self) -> int:
         """How long to train when the user gives no budget."""
 
-    def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]: ...
+    def phases(self, round_index: int, planner: Planner) -> Sequence[Phase]: ...
 
     def snapshot(self) -> dict[str, Tensor]: ...
 
@@ -56,6 +80,7 @@ class Recipe(NamedTuple):
     agent: Settings
     planner: Planner
     compute: ComputeSettings
+    train: TrainSettings = TrainSettings()
 
 
 class Agent(Protocol):

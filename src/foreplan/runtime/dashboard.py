@@ -24,7 +24,7 @@ class Dashboard:
             self.add(row)
 
     def add(self, row: Mapping[str, Any]) -> None:
-        if returns := row.get("returns"):
+        if returns := row.get("returns") or row.get("dream_returns"):
             mean = sum(returns) / len(returns)
             self._writer.add_scalar(f"return/{row['phase']}", mean, row["simulator_steps"])
         for name, value in row.get("losses", {}).items():

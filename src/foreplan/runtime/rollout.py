@@ -28,10 +28,12 @@ class Rollout:
         device: torch.device,
         wanted: Sequence[bool] | None = None,
         most_decisions: int | None = None,
+        patience: int | None = None,
     ) -> None:
+        """An episode is cut at `most_decisions`, or after `patience` with no positive reward."""
         self._envs, self._policy, self._seeds, self._device = envs, policy, seeds, device
         self._wanted = [True] * len(seeds) if wanted is None else list(wanted)
-        self._most_decisions = most_decisions
+        self._most_decisions, self._patience = most_decisions, patience
         self._begin()
 
     def _begin(self) -> None:
@@ -42,6 +44,7 @@ class Rollout:
         self._rewards: list[Tensor] = []
         self._notes: list[dict[str, Tensor]] = []
         self._steps = torch.zeros(len(self._seeds), dtype=torch.int64)
+        self._unrewarded = torch.zeros_like(self._steps)
         self.finished: dict[int, Episode] = {}  # by row
 
     @property
@@ -88,7 +91,10 @@ class Rollout:
         self._actions.append(action)
         self._rewards.append(transition.reward)
         self._steps += transition.simulator_steps
-        cut_off = len(self._actions) == self._most_decisions
+        cut_off: Tensor | bool = len(self._actions) == self._most_decisions
+        if self._patience is not None:
+            self._unrewarded = (self._unrewarded + 1) * (transition.reward <= 0)
+            cut_off = (self._unrewarded >= self._patience) | cut_off
         over = (transition.terminated | transition.truncated | cut_off).tolist()
         ended = [row for row, live in enumerate(self._live) if live and over[row]]
         for row in ended:

@@ -26,6 +26,9 @@ class RunFolder:
     def episode(self, index: int) -> Path:
         return self.path / "episodes" / f"{index:06d}.safetensors"
 
+    def episodes(self) -> list[Path]:
+        return sorted(self.path.glob("episodes/[0-9]*.safetensors"))
+
     def read_last_episode(self, count: int) -> Episode | None:
         """None for a run that was copied without its episodes."""
         path = self.episode(count - 1)

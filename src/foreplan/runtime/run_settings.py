@@ -6,39 +6,21 @@ from contextlib import closing
 from typing import Any, Literal
 
 import gymnasium as gym
-from pydantic import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    SerializeAsAny,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import SerializeAsAny, ValidationInfo, field_validator
 
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.core.actions import ActionSpace, BoxActions, describe_actions
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import ObservationSpace, describe_observations
 from foreplan.core.settings import Settings, flatten, section, unknown
-from foreplan.envs.make import NO_SIMULATOR, EnvSettings, make_env
+from foreplan.envs.make import NO_SIMULATOR, EnvSettings, make_env, with_usual_repeat
 from foreplan.planning.presets import AnyPlanner, planner_keys, revise
 from foreplan.runtime.agent import agent_class
+from foreplan.runtime.train_settings import TrainSettings
 
 PRESETS = ("fast", "paper", "tiny")
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]  # observations and actions
 _FIXED_KEYS = {"env.id"}
-
-
-class TrainSettings(Settings):
-    """None of these changes an update."""
-
-    evaluate_every: NonNegativeInt = 20  # rounds; 0: never
-    evaluation_episodes: PositiveInt = 5
-    checkpoint_seconds: NonNegativeFloat = 10.0
-    tensorboard: bool = False
-    fit_updates: PositiveInt = 500  # in each round of `fit`
-    fit_rounds: PositiveInt = 30
-    fit_patience: PositiveInt = 4  # rounds without a better validation error that end a fit
 
 
 class RunSettings(Settings):
@@ -78,7 +60,7 @@ class RunSettings(Settings):
         fitted = self.env.id == NO_SIMULATOR
         env = self.env.replace(id=env_id, max_steps=None if fitted else self.env.max_steps)
         with closing(make_env(env)) as probe:
-            seen = describe_observations(probe.observation_space, env.image_size)
+            seen = describe_observations(probe.observation_space, env.image_size, env.image_width)
             offered = describe_actions(probe.action_space)
         own = self.actions
         if isinstance(own, BoxActions) and isinstance(offered, BoxActions):
@@ -114,8 +96,7 @@ def resolve_settings(
     stated = env.model_fields_set | section(asked, "env").keys()
     env = EnvSettings(**_revised({"env": env}, asked)["env"].model_dump(include=stated))
     recipe = agent_class(agent).recipe(preset, env)
-    defaults = {**recipe._asdict(), "train": TrainSettings()}
-    sections = _revised(defaults, changes)
+    sections = _revised(recipe._replace(env=with_usual_repeat(recipe.env))._asdict(), changes)
     if spaces is None:
         with closing(make_env(sections["env"])) as probe:
             spaces = probe.observation_space, probe.action_space
@@ -125,7 +106,9 @@ def resolve_settings(
         agent_name=agent,
         preset=preset,
         seed=seed,
-        observations=describe_observations(spaces[0], sections["env"].image_size),
+        observations=describe_observations(
+            spaces[0], sections["env"].image_size, sections["env"].image_width
+        ),
         actions=describe_actions(spaces[1]),
         **sections,
     )

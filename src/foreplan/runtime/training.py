@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -13,14 +13,18 @@ from torch import Tensor
 
 from foreplan.core.episode import Episode
 from foreplan.core.errors import FolderError, ModelError, SettingsError
+from foreplan.core.protocols import Policy
 from foreplan.core.settings import section
 from foreplan.core.streams import episode_seed, generator
 from foreplan.core.tensor_files import prefixed, read_tensors, write_tensors
 from foreplan.data.episode_files import read_episode, write_episode
 from foreplan.data.store import EpisodeStore
 from foreplan.envs.batch import GymBatch
-from foreplan.runtime.agent import Collect, Learn
+from foreplan.runtime.agent import Audition, Collect, Imagine, Learn
+from foreplan.runtime.auditions import Candidate, audition
 from foreplan.runtime.dashboard import Dashboard
+from foreplan.runtime.executors import Executor
+from foreplan.runtime.parcels import pack, release
 from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run
 
@@ -31,7 +35,7 @@ class Progress:
 
     round: int = 0
     phase: int = 0
-    phase_updates: int = 0
+    phase_updates: int = 0  # or decisions, in a phase that collects a number of them
     loss_sums: dict[str, float] = field(default_factory=dict)
     updates: int = 0
     episodes: int = 0
@@ -83,6 +87,7 @@ class Trainer:
         self._settings, self._folder = run.settings, run.folder
         self._learner = run.agent.learner()
         self._rounds = self._learner.rounds
+        self._executor = Executor(self._settings.train.workers, self._settings.train.cluster)
         self._store = EpisodeStore()
         self._progress = Progress()
         self._metrics: list[dict[str, Any]] = []
@@ -127,6 +132,11 @@ class Trainer:
         for phase in phases[progress.phase :]:
             if isinstance(phase, Learn):
                 self._learn(phase)
+            elif isinstance(phase, Audition):
+                self._audition(phase)
+            elif isinstance(phase, Imagine):
+                returns = phase.returns(self._store, self._source("imagining"))
+                self._log("imagine", dream_returns=returns.tolist())
             elif progress.round or not self._logged:
                 self._collect(phase, envs)
             progress.phase += 1
@@ -142,22 +152,39 @@ class Trainer:
         progress.round_began = progress.seconds
 
     def _collect(self, phase: Collect, envs: GymBatch) -> None:
-        progress = self._progress
-        numbers = range(progress.episodes, progress.episodes + phase.episodes)
+        progress, policy = self._progress, phase.policy()
+        if phase.decisions is None:
+            self._log_returns("collect", self._play(phase, envs, policy, phase.episodes, None))
+            return
+        while left := phase.decisions - progress.phase_updates:
+            count = min(phase.episodes, left)
+            episodes = self._play(phase, envs, policy, count, left // count)
+            progress.phase_updates += sum(episode.decisions for episode in episodes)
+            # The return of an episode that the count has cut says little.
+            whole = [each for each in episodes if each.terminated or each.decisions < left // count]
+            self._log_returns("collect", whole)
+        progress.phase_updates = 0
+
+    def _play(
+        self, phase: Collect, envs: GymBatch, policy: Policy, count: int, longest: int | None
+    ) -> list[Episode]:
+        progress, device = self._progress, self._run.compute.device
+        numbers = range(progress.episodes, progress.episodes + count)
         seeds = [episode_seed(self._settings.seed, "training", number) for number in numbers]
-        rollout = self._rollout = Rollout(envs, phase.policy(), seeds, self._run.compute.device)
+        rollout = Rollout(envs, policy, seeds, device, None, longest, phase.patience)
+        self._rollout = rollout
         if self._suspended_rollout:
             rollout.restore(self._suspended_rollout)
             self._suspended_rollout = {}
         while not rollout.done:
             rollout.step()
             self._tick()
-        episodes = [rollout.finished[row] for row in range(len(seeds))]
+        episodes = [rollout.finished[row] for row in range(count)]
         self._keep(episodes)
         self._rollout = None
         progress.decisions += sum(episode.decisions for episode in episodes)
         progress.simulator_steps += sum(episode.simulator_steps for episode in episodes)
-        self._log_returns("collect", episodes)
+        return episodes
 
     def _keep(self, episodes: Sequence[Episode]) -> None:
         files = [self._folder.episode(self._progress.episodes + n) for n in range(len(episodes))]
@@ -167,11 +194,39 @@ class Trainer:
         self._progress.episodes += len(episodes)
 
     def _learn(self, phase: Learn) -> None:
-        progress, device = self._progress, self._run.compute.device
         updates = phase.updates(self._store) if callable(phase.updates) else phase.updates
+        self._repeat(updates, lambda source: phase.update(self._store, source))
+
+    def _audition(self, phase: Audition) -> None:
+        progress = self._progress
+
+        def generation(source: torch.Generator) -> Mapping[str, Tensor]:
+            use, parcel = f"audition {progress.updates}", pack(self._run)
+            seeds = [episode_seed(self._settings.seed, use, n) for n in range(phase.episodes)]
+            candidates = [
+                Candidate(n, {k: x.cpu().numpy() for k, x in own.items()}, seeds, phase.patience)
+                for n, own in enumerate(phase.ask(source))
+            ]
+            played = {}
+            for job, performance in executor.map(audition, [(c, parcel) for c in candidates]):
+                played[job.number] = performance
+                self._look_at_clock()
+            returns, decisions, steps = zip(*map(played.get, sorted(played)), strict=True)
+            progress.decisions += sum(decisions)
+            progress.simulator_steps += sum(steps)
+            return phase.tell(torch.tensor(returns))
+
+        with ExitStack() as stack:
+            stack.callback(release)
+            executor = stack.enter_context(self._executor.kept_open())
+            self._repeat(phase.generations, generation)
+
+    def _repeat(
+        self, updates: int, update: Callable[[torch.Generator], Mapping[str, Tensor]]
+    ) -> None:
+        progress = self._progress
         while progress.phase_updates < updates:
-            source = generator(self._settings.seed, "update", progress.updates, device=device)
-            for name, loss in phase.update(self._store, source).items():
+            for name, loss in update(self._source("update")).items():
                 if not math.isfinite(value := float(loss)):
                     raise ModelError(
                         f"the {name} loss is {value} at update {progress.updates}; the last "
@@ -185,6 +240,10 @@ class Trainer:
         progress.phase_updates, progress.loss_sums = 0, {}
         self._log("learn", losses=losses)
 
+    def _source(self, use: str) -> torch.Generator:
+        device = self._run.compute.device
+        return generator(self._settings.seed, use, self._progress.updates, device=device)
+
     def _evaluate(self) -> None:
         settings, count = self._settings, self._settings.train.evaluation_episodes
         played = self._run.play(
@@ -193,7 +252,8 @@ class Trainer:
         self._log_returns("evaluate", [episode for _, episode in played])
 
     def _log_returns(self, phase: str, episodes: Sequence[Episode]) -> None:
-        self._log(phase, returns=[episode.total_reward for episode in episodes])
+        returns = [episode.total_reward for episode in episodes]
+        self._log(phase, **({"returns": returns} if returns else {}))
 
     def _log(self, phase: str, **values: Any) -> None:
         names = "round", "simulator_steps", "decisions", "episodes", "updates"
@@ -206,12 +266,15 @@ class Trainer:
 
     def _tick(self) -> None:
         """Called between steps of work, where the state is whole and can be saved."""
+        self._look_at_clock()
+        if self._progress.seconds - self._saved_at >= self._settings.train.checkpoint_seconds:
+            self._save()
+
+    def _look_at_clock(self) -> None:
         seconds = self._progress.seconds = time.monotonic() - self._clock_zero
         self._watch(self._status())
         if self._budget.minutes is not None and seconds >= 60 * self._budget.minutes:
             raise _OutOfTime
-        if seconds - self._saved_at >= self._settings.train.checkpoint_seconds:
-            self._save()
 
     def _status(self) -> Status:
         progress, budget = self._progress, self._budget

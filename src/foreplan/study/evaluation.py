@@ -10,6 +10,7 @@ import numpy as np
 
 from foreplan.core.display import as_html
 from foreplan.core.errors import SettingsError
+from foreplan.envs.atari_scores import human_normalised
 from foreplan.planning.planners import Planner
 from foreplan.planning.presets import as_planner
 from foreplan.runtime.run import Run, as_run
@@ -30,11 +31,14 @@ class Evaluation:
     decision_ms: float  # the median, for one episode at a time
     decision_ms_p95: float
     planner: dict[str, Any]
+    human_normalised: float | None = None  # the mean, on the games of Atari-100k
 
     def summary(self) -> list[str]:
+        share = self.human_normalised
         return [
             f"Mean return {number(self.mean)} over {len(self.returns)} episodes "
             f"(95% interval {interval_text(self.interval)})",
+            *([] if share is None else [f"Human-normalised score {share:.2f}"]),
             f"Returns: {'  '.join(map(number, self.returns))}",
             f"Played {sum(self.decisions):,} decisions, "
             f"{sum(self.simulator_steps):,} simulator steps",
@@ -77,4 +81,5 @@ def evaluate(
         timing.median_ms,
         timing.p95_ms,
         planner.flat(),
+        human_normalised(run.settings.env.id, float(np.mean(returns))),
     )

@@ -10,10 +10,10 @@ import numpy as np
 
 from foreplan.compute.hardware import one_thread
 from foreplan.envs.make import most_decisions
+from foreplan.runtime.parcels import pack, unpack
 from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run, batches
 from foreplan.study.design import Arm, Design
-from foreplan.study.playing import pack, unpack
 from foreplan.study.running import pending_jobs
 from foreplan.study.statistics import p_floor
 from foreplan.study.study_folder import StudyFolder
@@ -90,7 +90,7 @@ def _seconds_per_decision(run: Run, arms: Sequence[Arm]) -> dict[str, float]:
 
 
 def _time_batch(run: Run, arm: Arm) -> float:
-    run = unpack(pack(run), arm)
+    run = unpack(pack(run), arm.precision)
     times: list[float] = []
     with one_thread(), closing(run.make_envs()) as envs:
         seeds = batches(arm.planner, [0])[0]

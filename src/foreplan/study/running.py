@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
 from foreplan.runtime.executors import Executor
+from foreplan.runtime.parcels import pack, release
 from foreplan.runtime.run import Run, batches
 from foreplan.study.design import Arm, Design
-from foreplan.study.playing import Job, pack, play_job, release
+from foreplan.study.playing import Job, play_job
 from foreplan.study.study_folder import StudyFolder
 
 REPLAYED_EPISODE = 0

@@ -11,9 +11,10 @@ import gymnasium as gym
 from foreplan.core.errors import WorkError
 from foreplan.core.files import write_versioned
 from foreplan.runtime.executors import Executor
+from foreplan.runtime.parcels import pack
 from foreplan.runtime.run import Run, batches
 from foreplan.study.design import Arm
-from foreplan.study.playing import Job, pack, play_job
+from foreplan.study.playing import Job, play_job
 from foreplan.study.study_folder import StudyFolder
 from foreplan.study.timing import Timing, time_decisions
 from foreplan.tuning.records import CONFIRMATION, FORMAT_VERSION, RECORD_FILE, Record

@@ -5,19 +5,16 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from foreplan.compute.hardware import ComputeSettings
-from foreplan.core.settings import Settings
 from foreplan.envs import control_suite
 from foreplan.envs.make import EnvSettings
-from foreplan.nn.layers import Activation
+from foreplan.nn.senses import SensesSettings
 from foreplan.planning.elites import EliteCount
 from foreplan.planning.planners import CEM
 from foreplan.planning.presets import planner_preset
 from foreplan.runtime.agent import Recipe
 
-Depths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 
-
-class PlaNetSettings(Settings):
+class PlaNetSettings(SensesSettings):
     """The defaults are the published recipe."""
 
     # The model
@@ -26,17 +23,7 @@ class PlaNetSettings(Settings):
     hidden_size: PositiveInt = 200
     embed_size: PositiveInt | None = None  # the GRU's input; None: `hidden_size`
     head_layers: tuple[PositiveInt, ...] = (200, 200)  # of the reward and continuation heads
-    vector_layers: tuple[PositiveInt, ...] = Field(default=(200, 200), min_length=1)
-    activation: Activation = "relu"
-    layer_norm: bool = False
     min_std: PositiveFloat = 0.1
-    image_coder: Literal["conv", "patch", "blobs"] = "conv"
-    conv_depths: Depths = (32, 64, 128, 256)
-    deconv_depths: Depths | None = None  # None: those of `conv_depths`, mirrored
-    patch_size: PositiveInt = 8
-    patch_features: PositiveInt = 32
-    patch_width: PositiveInt = 128
-    blobs: PositiveInt = 12
     pixel_bits: int = Field(default=5, ge=1, le=8)
     standardise: bool = False
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from foreplan.agents.planet.config import PlaNetSettings
-from foreplan.agents.planet.senses import Senses
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import Observation, ObservationSpace
 from foreplan.core.protocols import Imagined, State
 from foreplan.nn.gaussian import Gaussian
 from foreplan.nn.layers import GRUCell, activate, mlp
 from foreplan.nn.scaling import ActionFeatures, Standardiser
+from foreplan.nn.senses import Senses
 
 
 def features(belief: Tensor, latent: Tensor) -> Tensor:

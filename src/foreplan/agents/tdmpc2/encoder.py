@@ -40,7 +40,7 @@ class Encoder(nn.Module):
 
 
 def _convolutions(settings: TDMPC2Settings, space: ObservationSpace) -> tuple[nn.Sequential, int]:
-    channels, side = space.image_channels * settings.frames, space.image_size
+    channels, side = space.image_channels * settings.frames, space.image_side
     layers: list[nn.Module] = []
     for kernel, stride in settings.conv_layers if channels else ():
         if kernel > side:

@@ -1,20 +1,39 @@
 """From observations to an embedding, and from a state back to observations."""
 
+from typing import Literal
+
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation, ObservationSpace
+from foreplan.core.settings import Settings
 from foreplan.nn.images import BlobCoder, ConvCoder, ImageCoder, PatchCoder, PatchSizes
-from foreplan.nn.layers import mlp
+from foreplan.nn.layers import Activation, mlp
 from foreplan.nn.scaling import Standardiser
+
+Depths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+
+
+class SensesSettings(Settings):
+    vector_layers: tuple[PositiveInt, ...] = Field(default=(200, 200), min_length=1)
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    image_coder: Literal["conv", "patch", "blobs"] = "conv"
+    conv_depths: Depths = (32, 64, 128, 256)
+    deconv_depths: Depths | None = None  # None: those of `conv_depths`, mirrored
+    patch_size: PositiveInt = 8
+    patch_features: PositiveInt = 32
+    patch_width: PositiveInt = 128
+    blobs: PositiveInt = 12
+    pixel_bits: int = Field(default=8, ge=1, le=8)
 
 
 class VectorSense(nn.Module):
     """A sense flattens its observations, scales them, encodes them and predicts them."""
 
-    def __init__(self, settings: PlaNetSettings, size: int, features: int) -> None:
+    def __init__(self, settings: SensesSettings, size: int, features: int) -> None:
         super().__init__()
         layers, activation = settings.vector_layers, settings.activation
         self.embedding_size = layers[-1]
@@ -33,7 +52,7 @@ class VectorSense(nn.Module):
 
 
 class ImageSense(nn.Module):
-    def __init__(self, settings: PlaNetSettings, side: int, channels: int, features: int) -> None:
+    def __init__(self, settings: SensesSettings, side: int, channels: int, features: int) -> None:
         super().__init__()
         self.coder = _image_coder(settings, side, channels, features)
         self.embedding_size = self.coder.embedding_size
@@ -65,7 +84,7 @@ class ImageSense(nn.Module):
         return self.coder.restore(self.scale.invert(predicted).round().clamp(0, 255).byte())
 
 
-def _image_coder(settings: PlaNetSettings, side: int, channels: int, features: int) -> ImageCoder:
+def _image_coder(settings: SensesSettings, side: int, channels: int, features: int) -> ImageCoder:
     activation = settings.activation
     if settings.image_coder == "conv":
         if side != ConvCoder.SIDE:
@@ -93,13 +112,13 @@ def _image_coder(settings: PlaNetSettings, side: int, channels: int, features: i
 class Senses(nn.Module):
     """The vector's sense, the image's, or both. Everything is [batch, ...]."""
 
-    def __init__(self, settings: PlaNetSettings, space: ObservationSpace, features: int) -> None:
+    def __init__(self, settings: SensesSettings, space: ObservationSpace, features: int) -> None:
         super().__init__()
         self.by_key: dict[str, VectorSense | ImageSense] = {}
         if space.vector_size:
             self.by_key["vector"] = VectorSense(settings, space.vector_size, features)
         if channels := space.image_channels:
-            self.by_key["image"] = ImageSense(settings, space.image_size, channels, features)
+            self.by_key["image"] = ImageSense(settings, space.image_side, channels, features)
         for key, sense in self.by_key.items():
             self.add_module(key, sense)
         self.embedding_size = sum(sense.embedding_size for sense in self.by_key.values())

@@ -1,0 +1,60 @@
+"""SimPLe on the shared loops. It plays with its policy alone; planners work too."""
+
+from typing import ClassVar
+
+from foreplan.agents.simple.config import SimPLeSettings, recipe
+from foreplan.agents.simple.learner import SimPLeLearner
+from foreplan.agents.simple.model import Network, VideoWorld
+from foreplan.compute.hardware import Compute
+from foreplan.core.actions import ActionSpace, DiscreteActions
+from foreplan.core.errors import SettingsError
+from foreplan.core.observations import ObservationSpace
+from foreplan.core.protocols import PlanningModel, Policy
+from foreplan.core.settings import Settings
+from foreplan.core.streams import seeded_initialisation
+from foreplan.planning.planners import Planner, PolicyAlone
+from foreplan.planning.policy import Exploring, PlanningPolicy
+from foreplan.planning.proposals import proposal_for
+
+
+class SimPLe:
+    settings_type: ClassVar[type[Settings]] = SimPLeSettings
+    recipe = staticmethod(recipe)
+
+    def __init__(
+        self,
+        settings: SimPLeSettings,
+        observations: ObservationSpace,
+        actions: ActionSpace,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        if not isinstance(actions, DiscreteActions):
+            raise SettingsError("simple takes only Discrete actions; use planet for this task")
+        if observations.vector_size:
+            raise SettingsError("simple learns from images alone; add --pixels, or use planet")
+        self._settings, self._compute = settings, compute
+        self._proposal = proposal_for(actions, compute.device)
+        with seeded_initialisation(seed):
+            self.network = compute.channels_last(Network(settings, observations, actions))
+
+    @property
+    def world(self) -> VideoWorld:
+        return VideoWorld(self.network, self.network.video, self._settings.play_temperature)
+
+    def planning_model(self, planner: Planner, temperature: float | None = None) -> PlanningModel:
+        step = self._compute.whole(self.network.video)
+        world = VideoWorld(self.network, step, temperature or self._settings.play_temperature)
+        return PlanningModel(world, terminal_value=world.value, prior=world.act)
+
+    def policy(self, planner: Planner, temperature: float | None = None) -> Policy:
+        draws = isinstance(planner, PolicyAlone)  # the policy is stochastic, in evaluation too
+        model = self.planning_model(planner, temperature)
+        return PlanningPolicy(model, self._proposal, planner, exploration=float(draws))
+
+    def learner(self) -> SimPLeLearner:
+        def explore(planner: Planner) -> Policy:
+            policy, amount = self.policy(planner, 1), self._settings.exploration
+            return Exploring(policy, self._proposal, amount) if amount else policy
+
+        return SimPLeLearner(self.network, self._compute, explore)

@@ -1,0 +1,195 @@
+"""SimPLe's settings and presets."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from foreplan.compute.hardware import ComputeSettings
+from foreplan.core.errors import SettingsError
+from foreplan.core.settings import Settings
+from foreplan.envs import atari
+from foreplan.envs.make import EnvSettings
+from foreplan.planning.planners import PolicyAlone
+from foreplan.runtime.agent import Recipe
+
+Chance = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Conv = tuple[PositiveInt, PositiveInt, PositiveInt]  # channels, kernel, stride
+
+
+class SimPLeSettings(Settings):
+    """The defaults are the published recipe."""
+
+    # What both networks see
+    frames: PositiveInt = 4
+    levels: int = Field(default=256, ge=2, le=256)  # of a pixel's intensity
+    patch_size: PositiveInt = 1
+
+    # The video model
+    widths: tuple[PositiveInt, ...] = Field(
+        default=(96, 192, 384, 768, 768, 768, 768), min_length=2
+    )
+    pixel_layers: tuple[PositiveInt, ...] = ()  # before the logits
+    copy_gate: bool = False  # the model can raise each pixel's present level directly
+    dropout: Dropout = 0.15
+    middle_dropout: Dropout = 0.5
+    reward_width: PositiveInt = 128
+    reward_pooling: Literal["mean", "max"] = "mean"
+    dream_reward: Literal["likeliest", "expected"] = "likeliest"
+    end_head: bool = False
+
+    # Its latent
+    stochastic: bool = True
+    tokens: PositiveInt = 16
+    token_bits: int = Field(default=8, ge=1, le=10)
+    posterior_width: PositiveInt = 96
+    posterior_convs: tuple[Conv, ...] = ((128, 8, 4), (512, 8, 4))
+    prior_size: PositiveInt = 128
+    bit_flips: Chance = 0.1
+    prior_share: Chance = 0.5  # of the bits in training, once warm, that the prior supplies
+    latent_share: Chance = 0.8  # of the samples in training, once warm, that get a latent
+
+    # Fitting it
+    batch_size: PositiveInt = 4
+    predicted_frames: PositiveInt = 6
+    loss_clip: NonNegativeFloat = 0.03
+    pixel_weight: PositiveFloat = 1.0
+    prior_weight: NonNegativeFloat = 1.0
+    optimiser: Literal["adafactor", "adam"] = "adafactor"
+    learning_rate: PositiveFloat = 0.002
+    warm_up_updates: PositiveInt = 40_000  # for scheduled sampling and the latent
+    model_updates: NonNegativeInt = 45_000  # in the first round
+    model_refit_updates: NonNegativeInt = 15_000  # in each later one
+
+    # The policy and PPO
+    policy_convs: tuple[Conv, ...] = ((32, 5, 2), (32, 5, 2))
+    policy_width: PositiveInt = 128
+    discount: float = Field(default=0.99, gt=0, le=1)
+    gae_lambda: Chance = 0.95
+    clip: PositiveFloat = 0.1
+    entropy_weight: NonNegativeFloat = 0.01
+    value_weight: NonNegativeFloat = 1.0
+    policy_learning_rate: PositiveFloat = 1e-4
+    epochs: PositiveInt = 3
+    minibatch_size: PositiveInt = 320
+    play_temperature: PositiveFloat = 0.5
+
+    # The schedule
+    rollouts: PositiveInt = 16
+    rollout_steps: PositiveInt = 50
+    start_decisions: PositiveInt = 6400  # the latest, among which rollouts start
+    dream_updates: NonNegativeInt = 1000  # of PPO in each round, each on fresh rollouts
+    dream_factors: tuple[NonNegativeInt, ...] = (1, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 3, 0)
+    real_updates: NonNegativeInt = 2
+    real_windows: PositiveInt = 16
+    real_window_steps: PositiveInt = 200
+    decisions_per_round: PositiveInt = 6400
+    episodes_per_round: PositiveInt = 1  # played side by side, until a round has its decisions
+    exploration: Chance = 0.0
+    final_learning_rate_factor: PositiveFloat = 1.0  # of both rates, reached in the last round
+    rounds: PositiveInt = 16
+
+    @model_validator(mode="after")
+    def _check_model_is_fitted(self) -> Self:
+        if self.dream_updates and not self.model_updates:
+            raise SettingsError("with no model_updates the dream is noise; set dream_updates=0 too")
+        return self
+
+
+_FAST: dict[str, Any] = {
+    "levels": 16,
+    "patch_size": 4,
+    "widths": (48, 96, 128),
+    "pixel_layers": (64,),
+    "copy_gate": True,
+    "dropout": 0.0,
+    "middle_dropout": 0.0,
+    "reward_pooling": "max",
+    "dream_reward": "expected",
+    "end_head": True,
+    "tokens": 3,
+    "token_bits": 4,
+    "posterior_width": 32,
+    "posterior_convs": ((48, 4, 2), (64, 4, 2)),
+    "prior_size": 64,
+    "bit_flips": 0.03,
+    "prior_share": 0.0,
+    "latent_share": 1.0,
+    "batch_size": 24,
+    "predicted_frames": 3,
+    "pixel_weight": 30.0,
+    "prior_weight": 0.1,
+    "optimiser": "adam",
+    "learning_rate": 2e-3,
+    "warm_up_updates": 3000,
+    "model_updates": 2500,
+    "model_refit_updates": 1000,
+    "policy_convs": ((32, 2, 1), (48, 3, 2)),
+    "policy_width": 256,
+    "discount": 0.97,
+    "gae_lambda": 0.9,
+    "clip": 0.2,
+    "value_weight": 0.5,
+    "policy_learning_rate": 7e-4,
+    "epochs": 2,
+    "minibatch_size": 256,
+    "rollouts": 64,
+    "rollout_steps": 16,
+    "start_decisions": 25_600,
+    "dream_updates": 200,
+    "dream_factors": (),
+    "real_updates": 2,
+    "real_windows": 32,
+    "real_window_steps": 64,
+    "final_learning_rate_factor": 0.25,
+}
+_TINY: dict[str, Any] = {
+    **_FAST,
+    "frames": 2,
+    "levels": 4,
+    "widths": (24, 32),
+    "pixel_layers": (),
+    "reward_width": 32,
+    "tokens": 2,
+    "token_bits": 2,
+    "posterior_width": 16,
+    "posterior_convs": ((16, 4, 2),),
+    "prior_size": 16,
+    "batch_size": 8,
+    "predicted_frames": 2,
+    "warm_up_updates": 10,
+    "model_updates": 6,
+    "model_refit_updates": 4,
+    "policy_convs": (),
+    "policy_width": 64,
+    "rollouts": 8,
+    "rollout_steps": 4,
+    "dream_updates": 2,
+    "real_updates": 1,
+    "real_windows": 4,
+    "real_window_steps": 8,
+    "decisions_per_round": 12,
+    "rounds": 2,
+}
+
+
+def recipe(preset: str, env: EnvSettings) -> Recipe:
+    if atari.title(env.id):
+        env = env.with_defaults(sticky_actions=0, grey=preset != "paper")
+    if preset == "paper":
+        env = env.with_defaults(image_size=105, image_width=80)
+        return Recipe(env, SimPLeSettings(), PolicyAlone(), ComputeSettings())
+    if preset == "tiny":
+        env = env.with_defaults(image_size=16, shadows=False)
+        return Recipe(
+            env, SimPLeSettings(**_TINY), PolicyAlone(), ComputeSettings(precision="fp32")
+        )
+    env = env.with_defaults(image_size=48, shadows=False)
+    return Recipe(env, SimPLeSettings(**_FAST), PolicyAlone(), ComputeSettings())

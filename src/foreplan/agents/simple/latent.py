@@ -1,0 +1,80 @@
+"""The video model's discrete latent: bits that say what chance decided in one step."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from foreplan.agents.simple.blocks import Injection, Positions, Shrink, choose
+from foreplan.agents.simple.config import SimPLeSettings
+from foreplan.agents.simple.frames import Frames
+from foreplan.nn.layers import LSTMCell
+
+_ATTENTION_HEADS = 4
+
+
+class Posterior(nn.Module):
+    """Sees the next frame too, and gives one number for each bit."""
+
+    def __init__(self, settings: SimPLeSettings, frames: Frames, actions: int) -> None:
+        super().__init__()
+        width, pooled = settings.posterior_width, 0
+        self.embed = nn.Linear((settings.frames + 1) * frames.pixels, width)
+        self.positions, self.action = Positions(frames.grid, width), Injection(actions, width)
+        self.convs, self.attentions = nn.ModuleList(), nn.ModuleList()
+        for channels, kernel, stride in settings.posterior_convs:
+            self.convs.append(Shrink(width, channels, kernel, stride))
+            self.attentions.append(nn.Linear(channels, _ATTENTION_HEADS))
+            width, pooled = channels, pooled + channels * (1 + _ATTENTION_HEADS)
+        self.norm = nn.LayerNorm(pooled)
+        self.head = nn.Linear(pooled, settings.tokens * settings.token_bits)
+
+    def forward(self, seen: Tensor, action: Tensor) -> Tensor:
+        maps, pooled = self.action(self.positions(self.embed(seen)), action), []
+        for conv, attention in zip(self.convs, self.attentions, strict=True):
+            maps = conv(maps)
+            places = maps.flatten(1, 2)
+            weights = attention(places).mT.softmax(-1)
+            pooled += [places.mean(1), (weights @ places).flatten(1)]
+        values: Tensor = self.head(self.norm(torch.cat(pooled, -1)))
+        return values.float()
+
+
+class Prior(nn.Module):
+    """An LSTM that predicts the bits, ±1, one token of several at a time."""
+
+    patterns: Tensor
+
+    def __init__(self, settings: SimPLeSettings, features: int) -> None:
+        super().__init__()
+        size, bits = settings.prior_size, settings.token_bits
+        self._tokens = settings.tokens
+        self.begin = nn.Linear(features, 3 * size)
+        self.cell, self.head = LSTMCell(size, size), nn.Linear(size, 2**bits)
+        self.embed = nn.Embedding(2**bits, size)
+        patterns = torch.arange(2**bits)[:, None] >> torch.arange(bits) & 1
+        self.register_buffer("patterns", 2.0 * patterns - 1, persistent=False)
+
+    def _run(self, middle: Tensor, pick: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """The logits and the tokens, each [batch, token, ...]."""
+        inputs, hidden, cell = self.begin(middle.flatten(1)).chunk(3, -1)
+        logits, tokens = [], []
+        for place in range(self._tokens):
+            hidden, cell = self.cell(inputs, hidden, cell)
+            logits.append(self.head(hidden))
+            tokens.append(pick(place, logits[-1]))
+            inputs = self.embed(tokens[-1])
+        return torch.stack(logits, 1), torch.stack(tokens, 1)
+
+    def sample(self, middle: Tensor, noise: Tensor) -> Tensor:
+        each = noise[:, : self._tokens * len(self.patterns)].unflatten(1, (self._tokens, -1))
+        _, tokens = self._run(middle, lambda place, logits: choose(logits, each[:, place]))
+        return self.patterns[tokens].flatten(1)
+
+    def surprise(self, middle: Tensor, values: Tensor) -> Tensor:
+        """[batch]: the mean cross-entropy of the tokens that the signs of `values` spell."""
+        signs = values.detach().view(len(values), self._tokens, 1, -1) > 0
+        wanted = (signs == (self.patterns > 0)).all(-1).int().argmax(-1)
+        logits, _ = self._run(middle, lambda place, _: wanted[:, place])
+        return F.cross_entropy(logits.float().mT, wanted, reduction="none").mean(1)

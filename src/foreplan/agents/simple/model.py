@@ -1,0 +1,61 @@
+"""SimPLe's two networks, and the video model as a `WorldModel`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from foreplan.agents.simple.blocks import choose
+from foreplan.agents.simple.config import SimPLeSettings
+from foreplan.agents.simple.frames import Frames
+from foreplan.agents.simple.ppo import ActorCritic
+from foreplan.agents.simple.video import VideoModel
+from foreplan.core.actions import DiscreteActions
+from foreplan.core.observations import Observation, ObservationSpace
+from foreplan.core.protocols import Imagined, State
+
+
+class Network(nn.Module):
+    def __init__(
+        self, settings: SimPLeSettings, observations: ObservationSpace, actions: DiscreteActions
+    ) -> None:
+        super().__init__()
+        self.settings, self.actions = settings, actions
+        self.video = VideoModel(settings, Frames(settings, observations), actions)
+        self.policy = ActorCritic(settings, Frames(settings, observations), actions.size)
+        self.noise_size = max(settings.tokens * 2**settings.token_bits, actions.size)
+
+
+class VideoWorld:
+    """A state is the latest frames, so observing runs no network. `step` is the video model."""
+
+    def __init__(self, network: Network, step: Callable[..., Any], temperature: float) -> None:
+        self._network, self._step, self._temperature = network, step, temperature
+        self._frames, self.noise_size = network.video.frames, network.noise_size
+
+    def initial(self, batch: int) -> State:
+        shape = *self._frames.grid, self._network.settings.frames * self._frames.pixels
+        return (self._frames.scale.mean.new_zeros(batch, *shape).byte(),)
+
+    def observe(
+        self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
+    ) -> State:
+        frame = self._frames.from_images(observation["image"])
+        if action is None:
+            return (frame.repeat(1, 1, 1, self._network.settings.frames),)
+        return (self._frames.push(state[0], frame),)
+
+    def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
+        stack, reward, continuation = self._step(state[0], action, noise)
+        return Imagined((stack,), reward, continuation)
+
+    def decode(self, state: State) -> Observation:
+        return {"image": self._frames.to_images(self._frames.latest(state[0]))}
+
+    def act(self, state: State, noise: Tensor) -> Tensor:
+        logits, actions = self._network.policy(state[0])[0], self._network.actions
+        return choose(logits / self._temperature, noise[:, : actions.size]) + actions.start
+
+    def value(self, state: State, noise: Tensor) -> Tensor:
+        value: Tensor = self._network.policy(state[0])[1]
+        return value

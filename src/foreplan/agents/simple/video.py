@@ -1,0 +1,125 @@
+"""The video model: from a stack of frames and an action to the next frame and the reward."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.agents.simple.blocks import Injection, Positions, Shrink, convolve, drop
+from foreplan.agents.simple.config import SimPLeSettings
+from foreplan.agents.simple.frames import Frames
+from foreplan.agents.simple.latent import Posterior, Prior
+from foreplan.core.actions import ActionSpace
+from foreplan.nn.layers import mlp
+from foreplan.nn.scaling import ActionFeatures
+
+
+class Prediction(NamedTuple):
+    pixels: Tensor  # logits [batch, rows, columns, level, a patch's pixels]
+    reward: Tensor  # logits [batch, 3] of −1, 0 and 1
+    end: Tensor | None  # a logit [batch]
+
+
+class _Level(nn.Module):
+    """One step down the U, and the matching step up."""
+
+    def __init__(self, grid: tuple[int, int], outer: int, inner: int, actions: int) -> None:
+        super().__init__()
+        self.positions = Positions(grid, outer)
+        self.shrink, self.inner_norm = Shrink(outer, inner, 4, 2), nn.LayerNorm(inner)
+        self.action = Injection(actions, inner)
+        self.grow, self.outer_norm = nn.ConvTranspose2d(inner, outer, 4, 2, 1), nn.LayerNorm(outer)
+
+    def down(self, maps: Tensor) -> Tensor:
+        shrunk: Tensor = self.inner_norm(self.shrink(self.positions(maps)))
+        return shrunk
+
+    def up(self, maps: Tensor, skip: Tensor, action: Tensor) -> Tensor:
+        grown = convolve(self.grow, self.action(maps, action)).relu()
+        rows, columns = skip.shape[1:3]
+        joined: Tensor = self.positions(self.outer_norm(grown[:, :rows, :columns] + skip))
+        return joined
+
+
+class VideoModel(nn.Module):
+    def __init__(self, settings: SimPLeSettings, frames: Frames, actions: ActionSpace) -> None:
+        super().__init__()
+        self._settings, widths, grid = settings, settings.widths, frames.grid
+        self.frames, self.action_features = frames, ActionFeatures(actions)
+        self.embed = nn.Linear(settings.frames * frames.pixels, widths[0])
+        self._levels = []
+        for outer, inner in pairwise(widths):
+            self._levels.append(_Level(grid, outer, inner, actions.size))
+            grid = -(-grid[0] // 2), -(-grid[1] // 2)
+        self.levels, middle = nn.ModuleList(self._levels), widths[-1]
+        self.action = Injection(actions.size, middle)
+        if settings.stochastic:
+            self.posterior = Posterior(settings, frames, actions.size)
+            self.prior = Prior(settings, grid[0] * grid[1] * middle)
+            self.latent = Injection(settings.tokens * settings.token_bits, middle)
+        self.first, self.second = Shrink(middle, middle, 3, 1), Shrink(middle, middle, 3, 1)
+        self.middle_norm = nn.LayerNorm(middle)
+        logits = (settings.levels + settings.copy_gate) * frames.pixels
+        self.pixel_head = mlp(widths[0], settings.pixel_layers, logits, "relu")
+        outcomes = 3 + settings.end_head
+        self.reward_head = mlp(widths[0] + middle, [settings.reward_width], outcomes, "relu")
+
+    def encode(
+        self, stack: Tensor, action: Tensor, source: torch.Generator | None = None
+    ) -> list[Tensor]:
+        """The maps on the way down; the last has read the action. `source` turns dropout on."""
+        maps = [self.embed(self.frames(stack))]
+        for level in self._levels:
+            maps.append(level.down(drop(maps[-1], self._settings.dropout, source)))
+        return [*maps[:-1], self.action(maps[-1], self.action_features(action))]
+
+    def decode(
+        self,
+        stack: Tensor,
+        action: Tensor,
+        skips: list[Tensor],
+        middle: Tensor,
+        source: torch.Generator | None = None,
+    ) -> Prediction:
+        settings, features = self._settings, self.action_features(action)
+        middle = self.first(drop(middle, settings.middle_dropout, source))
+        again = self.second(drop(middle, settings.middle_dropout, source))
+        maps = middle = self.middle_norm(middle + again)
+        for level, skip in zip(self._levels[::-1], skips[::-1], strict=True):
+            maps = level.up(drop(maps, settings.dropout, source), skip, features)
+        pixels = self.pixel_head(maps).unflatten(-1, (-1, self.frames.pixels))
+        if settings.copy_gate:
+            levels = torch.arange(settings.levels, device=stack.device)[:, None]
+            present = self.frames.latest(stack)[..., None, :] == levels
+            pixels = pixels[..., 1:, :] + present * (pixels[..., :1, :] + _FIRST_TRUST)
+        pool = torch.mean if settings.reward_pooling == "mean" else torch.amax
+        outcomes = self.reward_head(
+            torch.cat([pool(x, (1, 2)) for x in (middle, maps)], -1)
+        ).float()
+        return Prediction(pixels, outcomes[:, :3], outcomes[:, 3] if settings.end_head else None)
+
+    def forward(
+        self, stack: Tensor, action: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """One imagined step: the next stack, the reward, and the chance of going on."""
+        *skips, middle = self.encode(stack, action)
+        if self._settings.stochastic:
+            middle = self.latent(middle, self.prior.sample(middle, noise))
+        pixels, logits, end = self.decode(stack, action, skips, middle)
+        if self._settings.dream_reward == "expected":
+            losing, _, gaining = logits.softmax(-1).unbind(-1)
+            reward = gaining - losing
+        else:
+            reward = logits.argmax(-1) - 1.0
+        after = self.frames.push(stack, likeliest(pixels))
+        return after, reward, None if end is None else (-end).sigmoid()
+
+
+_FIRST_TRUST = 5.0  # in "nothing changes", as a logit
+
+
+def likeliest(pixels: Tensor) -> Tensor:
+    """The argmax over levels, from two maxima, which vectorise where an argmax does not."""
+    levels = torch.arange(pixels.shape[-2], dtype=torch.float32, device=pixels.device)[:, None]
+    return ((pixels == pixels.amax(-2, keepdim=True)) * levels).amax(-2).byte()

@@ -1,0 +1,53 @@
+"""World Models on the shared loops. Its own policy is the controller; planners work too."""
+
+from typing import ClassVar
+
+from foreplan.agents.world_models.config import WorldModelsSettings, recipe
+from foreplan.agents.world_models.learner import WorldModelsLearner
+from foreplan.agents.world_models.model import DreamWorld, Network
+from foreplan.compute.hardware import Compute
+from foreplan.core.actions import ActionSpace
+from foreplan.core.observations import ObservationSpace
+from foreplan.core.protocols import PlanningModel, Policy
+from foreplan.core.settings import Settings
+from foreplan.core.streams import seeded_initialisation
+from foreplan.planning.planners import Planner
+from foreplan.planning.policy import Exploring, PlanningPolicy
+from foreplan.planning.proposals import proposal_for
+
+
+class WorldModels:
+    settings_type: ClassVar[type[Settings]] = WorldModelsSettings
+    recipe = staticmethod(recipe)
+
+    def __init__(
+        self,
+        settings: WorldModelsSettings,
+        observations: ObservationSpace,
+        actions: ActionSpace,
+        compute: Compute,
+        seed: int,
+    ) -> None:
+        self._settings, self._compute, self._seed = settings, compute, seed
+        self._proposal = proposal_for(actions, compute.device)
+        with seeded_initialisation(seed):
+            self.network = Network(settings, observations, actions).to(compute.device)
+
+    @property
+    def world(self) -> DreamWorld:
+        return DreamWorld(self.network, self.network.memory)
+
+    def planning_model(self, planner: Planner) -> PlanningModel:
+        calls = planner.iterations * planner.horizon
+        step = self._compute.inference(self.network.memory, planner.rows, calls)
+        world = DreamWorld(self.network, step)
+        return PlanningModel(world, prior=world.control)
+
+    def policy(self, planner: Planner) -> Policy:
+        return PlanningPolicy(self.planning_model(planner), self._proposal, planner)
+
+    def learner(self) -> WorldModelsLearner:
+        def explore(planner: Planner) -> Policy:
+            return Exploring(self.policy(planner), self._proposal, self._settings.exploration)
+
+        return WorldModelsLearner(self.network, self._compute, self._seed, explore)

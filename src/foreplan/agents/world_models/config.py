@@ -1,0 +1,203 @@
+"""The settings and presets of World Models."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from foreplan.compute.hardware import ComputeSettings
+from foreplan.core.errors import SettingsError
+from foreplan.envs import car_racing, doom
+from foreplan.envs.make import EnvSettings
+from foreplan.nn.senses import SensesSettings
+from foreplan.planning.planners import PolicyAlone
+from foreplan.runtime.agent import Recipe
+from foreplan.runtime.train_settings import TrainSettings
+
+_MOST_DREAMS = 100_000  # in one generation's batch
+
+
+class WorldModelsSettings(SensesSettings):
+    """The defaults are the published recipe for CarRacing, less what only that task needs."""
+
+    # The VAE
+    latent_size: PositiveInt = 32
+    standardise: bool = False
+    kl_weight: NonNegativeFloat = 1.0
+    kl_floor: NonNegativeFloat = 0.5  # nats for each latent dimension
+    vae_batch_size: PositiveInt = 100
+    vae_learning_rate: PositiveFloat = 1e-4
+    vae_updates: PositiveInt = 1_000_000  # in the first round
+    vae_refit_updates: NonNegativeInt = 100_000  # in each later one
+
+    # The MDN-RNN
+    memory_size: PositiveInt = 256
+    embed_layers: tuple[PositiveInt, ...] = ()  # between [z, action] and the LSTM
+    mixtures: PositiveInt = 5
+    residual: bool = False  # each component's mean adds a learned share of the present z
+    reward_head: bool = True  # without one, every dreamt decision pays 1
+    reward_weight: NonNegativeFloat = 1.0
+    end_weight: NonNegativeFloat = 1.0
+    end_emphasis: PositiveFloat = 10.0  # on the steps that do end an episode
+    batch_size: PositiveInt = 100
+    window: int = Field(default=1000, ge=2)  # observations
+    learning_rate: PositiveFloat = 1e-3
+    final_learning_rate_factor: PositiveFloat = 1.0  # reached at the end of each fit, the VAE's too
+    rnn_updates: PositiveInt = 4000
+    rnn_refit_updates: NonNegativeInt = 4000
+
+    # The dream
+    temperature: PositiveFloat = 1.0
+    dream_ends: Literal["threshold", "chance"] = "threshold"
+    dream_starts: Literal["first", "any"] = "first"  # among the stored episodes' moments
+    dream_steps: PositiveInt | None = None  # in evolution; None: `episode_steps`
+    episode_steps: PositiveInt | None = None  # of a whole dream; None: the longest stored episode's
+
+    # The controller
+    controller_inputs: Literal["z", "zh", "zch"] = "zh"
+    action_bands: tuple[int, ...] = ()  # Discrete: one output, cut evenly among these actions
+    clipped_outputs: tuple[NonNegativeInt, ...] = ()  # Box: clipped to their bounds, not scaled
+    fitness: Literal["dream", "real"] = "real"
+    covariance: Literal["full", "diagonal"] = "full"
+    population: int = Field(default=64, ge=4)
+    fitness_episodes: PositiveInt = 16
+    initial_std: PositiveFloat = 0.1
+    generations: NonNegativeInt = 1800  # in each round
+
+    # Collecting
+    random_episodes: PositiveInt = 10_000
+    random_hold: float = Field(default=5.0, ge=1)  # the mean decisions that a random action lasts
+    episodes_per_round: PositiveInt = 1000
+    exploration: NonNegativeFloat = 0.1
+    patience: PositiveInt | None = None  # decisions with no positive reward that end an episode
+    rounds: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if (dreams := self.population * self.fitness_episodes) > _MOST_DREAMS:
+            raise SettingsError(
+                f"population × fitness_episodes is {dreams:,}, over the limit of "
+                f"{_MOST_DREAMS:,}; lower one of them"
+            )
+        return self
+
+
+_CAR: dict[str, Any] = {"clipped_outputs": (2,)}  # so that a zero output does not brake
+_DOOM: dict[str, Any] = {"action_bands": (2, 0, 1), "fitness": "dream"}  # left, still, right
+_PAPER_CAR: dict[str, Any] = {**_CAR, "reward_head": False}
+_PAPER_DOOM: dict[str, Any] = {
+    **_DOOM,
+    "latent_size": 64,
+    "vae_updates": 308_000,
+    "memory_size": 512,
+    "reward_head": False,
+    "window": 501,
+    "rnn_updates": 24_400,
+    "temperature": 1.15,
+    "episode_steps": 2100,
+    "controller_inputs": "zch",
+}
+_FAST: dict[str, Any] = {
+    "activation": "silu",
+    "vector_layers": (64, 64),
+    "image_coder": "patch",
+    "patch_width": 256,
+    "standardise": True,
+    "kl_weight": 1.0,
+    "kl_floor": 0.0,
+    "vae_batch_size": 128,
+    "vae_learning_rate": 2e-3,
+    "vae_updates": 8000,
+    "vae_refit_updates": 1000,
+    "embed_layers": (128,),
+    "mixtures": 3,
+    "residual": True,
+    "end_emphasis": 1.0,
+    "batch_size": 96,
+    "window": 33,
+    "learning_rate": 3e-3,
+    "final_learning_rate_factor": 0.1,
+    "rnn_updates": 2500,
+    "rnn_refit_updates": 1000,
+    "dream_ends": "chance",
+    "dream_starts": "any",
+    "dream_steps": 40,
+    "fitness": "dream",
+    "covariance": "diagonal",
+    "population": 32,
+    "fitness_episodes": 32,
+    "generations": 200,
+    "random_episodes": 200,
+    "random_hold": 3.0,
+    "episodes_per_round": 50,
+    "rounds": 5,
+}
+_FAST_DOOM: dict[str, Any] = {
+    **_FAST,
+    **_DOOM,
+    "end_weight": 5.0,
+    "random_episodes": 1200,
+    "episodes_per_round": 250,
+    "episode_steps": 525,
+}
+_FAST_CAR: dict[str, Any] = {
+    **_FAST,
+    **_CAR,
+    "latent_size": 16,
+    "vae_updates": 4000,
+    "rnn_updates": 1000,
+    "rnn_refit_updates": 600,
+    "reward_weight": 0.5,
+    "random_episodes": 96,
+    "episodes_per_round": 48,
+    "exploration": 0.2,
+    "patience": 25,
+    "episode_steps": 250,
+}
+_TINY: dict[str, Any] = {
+    **_FAST,
+    "vector_layers": (32,),
+    "patch_features": 8,
+    "patch_width": 32,
+    "latent_size": 4,
+    "kl_weight": 0.001,
+    "vae_batch_size": 32,
+    "vae_updates": 5,
+    "vae_refit_updates": 2,
+    "memory_size": 24,
+    "embed_layers": (32,),
+    "mixtures": 2,
+    "batch_size": 8,
+    "window": 6,
+    "rnn_updates": 5,
+    "rnn_refit_updates": 3,
+    "dream_steps": 5,
+    "population": 8,
+    "fitness_episodes": 4,
+    "generations": 3,
+    "random_episodes": 1,
+    "random_hold": 1.0,
+    "episodes_per_round": 1,
+    "rounds": 2,
+}
+
+
+def recipe(preset: str, env: EnvSettings) -> Recipe:
+    is_doom, is_car = env.id == doom.TAKE_COVER, env.id.startswith(car_racing.PREFIX)
+    compute, train = ComputeSettings(), TrainSettings(evaluate_every=1, evaluation_episodes=10)
+    if preset == "paper":
+        values = _PAPER_DOOM if is_doom else _PAPER_CAR if is_car else {}
+    elif preset == "tiny":
+        values, compute, train = _TINY, ComputeSettings(precision="fp32"), TrainSettings()
+        env = env.with_defaults(image_size=16, shadows=False)
+    else:
+        values = _FAST_DOOM if is_doom else _FAST_CAR if is_car else _FAST
+        repeat = {"action_repeat": 4} if is_doom or is_car else {}
+        env = env.with_defaults(image_size=48, shadows=False, **repeat)
+    return Recipe(env, WorldModelsSettings(**values), PolicyAlone(), compute, train)

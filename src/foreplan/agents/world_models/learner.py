@@ -1,0 +1,174 @@
+"""The schedule of World Models: collect, fit V, fit M, evolve C, and perhaps again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from foreplan.agents.world_models.controller import Wandering
+from foreplan.agents.world_models.dream import Dream, moments
+from foreplan.agents.world_models.evolution import Evolution
+from foreplan.agents.world_models.model import Network
+from foreplan.compute.hardware import Compute
+from foreplan.core.episode import Episode
+from foreplan.core.protocols import Policy, State
+from foreplan.core.settings import section
+from foreplan.core.streams import generator
+from foreplan.core.tensor_files import prefixed
+from foreplan.data.store import EpisodeStore
+from foreplan.nn.optimiser import Optimiser
+from foreplan.planning.planners import Planner
+from foreplan.runtime.agent import Audition, Collect, Imagine, Learn, Phase
+
+_EPISODES_AT_ONCE = 16  # a game may be a process of its own
+_FRAMES_AT_ONCE = 512
+_FRAMES_FOR_SCALES = 4096
+_WHOLE_DREAMS = 100
+_WARM_UP_UPDATES = 50
+
+
+class _Latents:
+    """The stored episodes as V now sees them."""
+
+    def __init__(self, network: Network, compute: Compute, store: EpisodeStore) -> None:
+        self._network, self._compute = network, compute
+        self.store = EpisodeStore()
+        self.store.extend(map(self._encoded, store.since(0)))
+
+    @torch.no_grad()
+    def _encoded(self, episode: Episode) -> Episode:
+        parts, device = [], self._compute.device
+        for first in range(0, episode.decisions + 1, _FRAMES_AT_ONCE):
+            rows = slice(first, first + _FRAMES_AT_ONCE)
+            frames = {key: x[rows].to(device) for key, x in episode.observations.items()}
+            parts.append(torch.cat(self._network.vision(frames), -1).cpu())
+        return replace(episode, observations={"vector": torch.cat(parts)})
+
+
+class WorldModelsLearner:
+    def __init__(
+        self, network: Network, compute: Compute, seed: int, explore: Callable[[Planner], Policy]
+    ) -> None:
+        settings = self._settings = network.settings
+        self._network, self._compute, self._seed, self._explore = network, compute, seed, explore
+        self._optimisers = {
+            "vision": Optimiser(network.vision, 1e-8, None),
+            "memory": Optimiser(network.memory, 1e-8, 1.0, clip_each=True),
+        }
+        self._evolution = Evolution(settings, network.controller.weights)
+        self.rounds = settings.rounds
+        # What follows from the weights and the episodes is made when first needed, never stored.
+        self._latents: EpisodeStore | None = None
+        self._dream: tuple[Dream, State] | None = None
+
+    def phases(self, round_index: int, planner: Planner) -> Sequence[Phase]:
+        settings, first = self._settings, round_index == 0
+
+        def policy() -> Policy:
+            if first:
+                return Wandering(self._network.controller, settings.random_hold)
+            return self._explore(planner)
+
+        count = settings.random_episodes if first else settings.episodes_per_round
+        batches = [min(_EPISODES_AT_ONCE, count - n) for n in range(0, count, _EPISODES_AT_ONCE)]
+        evolve: Phase = Learn(settings.generations, self.evolve_in_dream)
+        if settings.fitness == "real":
+            episodes, tell = settings.fitness_episodes, self._evolution.tell
+            evolve = Audition(settings.generations, episodes, self._ask, tell, settings.patience)
+        return [
+            *(Collect(batch, policy, patience=settings.patience) for batch in batches),
+            Learn(settings.vae_updates if first else settings.vae_refit_updates, self._fit_vision),
+            Learn(settings.rnn_updates if first else settings.rnn_refit_updates, self._fit_memory),
+            evolve,
+            *([Imagine(self.whole_dreams)] if self._dream_pays else []),
+        ]
+
+    @cached_property
+    def _dream_pays(self) -> bool:
+        return self._settings.reward_head or self._settings.fitness == "dream"
+
+    def _fit_vision(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        settings, vision = self._settings, self._network.vision
+        self._latents = self._dream = None
+
+        def frames(count: int) -> dict[str, Tensor]:
+            windows = store.sample(count, 0, source).to(self._compute.device)
+            return {key: values[0] for key, values in windows.observations.items()}
+
+        if settings.standardise and not self._optimisers["vision"].steps:
+            for key, values in frames(_FRAMES_FOR_SCALES).items():
+                sense = vision.senses.by_key[key]
+                sense.scale.absorb(sense.flatten(values))
+        with self._compute.training():
+            terms = vision.losses(frames(settings.vae_batch_size), source)
+        updates = settings.vae_updates, settings.vae_refit_updates
+        return self._descend("vision", terms, settings.vae_learning_rate, *updates)
+
+    def _fit_memory(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        settings, memory, latents = self._settings, self._network.memory, self._encoded(store)
+        self._dream = None
+        if not self._optimisers["memory"].steps:
+            memory.reward_scale.absorb(torch.cat([each.rewards for each in latents.since(0)]))
+        windows = latents.sample(
+            settings.batch_size, settings.window - 1, source, settings.window // 4
+        )
+        with self._compute.training():
+            terms = memory.losses(windows.to(self._compute.device), source)
+        updates = settings.rnn_updates, settings.rnn_refit_updates
+        return self._descend("memory", terms, settings.learning_rate, *updates)
+
+    def _descend(
+        self, part: str, terms: dict[str, Tensor], rate: float, first: int, later: int
+    ) -> dict[str, Tensor]:
+        """The rate falls over the `first` updates, and again over each round's `later` ones."""
+        optimiser = self._optimisers[part]
+        steps, later = optimiser.steps, max(later, 1)
+        share = steps / first if steps < first else (steps - first) % later / later
+        factor = 1 + (self._settings.final_learning_rate_factor - 1) * share
+        optimiser.step(terms.pop("total"), rate * factor * min((steps + 1) / _WARM_UP_UPDATES, 1))
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _encoded(self, store: EpisodeStore) -> EpisodeStore:
+        if self._latents is None or len(self._latents) != len(store):
+            self._latents, self._dream = _Latents(self._network, self._compute, store).store, None
+            ended = any(episode.terminated for episode in self._latents.since(0))
+            self._network.memory.has_seen_an_end.fill_(ended)
+        return self._latents
+
+    def evolve_in_dream(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
+        settings, network, latents = self._settings, self._network, self._encoded(store)
+        episodes, steps = settings.fitness_episodes, settings.dream_steps or self._whole(store)
+        if self._dream is None:
+            rows, calls = settings.population * episodes, steps * settings.generations
+            drawn = generator(self._seed, "moments", len(store), device=source.device)
+            starts = moments(network, latents, settings.dream_starts == "first", drawn)
+            self._dream = Dream(network, self._compute, rows, calls), starts
+        (dream, starts), candidates = self._dream, self._evolution.ask(source)
+        returns = dream.returns(candidates, starts, episodes, steps, source)
+        return self._evolution.tell(returns.mean(1))
+
+    def _ask(self, source: torch.Generator) -> list[dict[str, Tensor]]:
+        return [{"controller.weights": weights} for weights in self._evolution.ask(source)]
+
+    def whole_dreams(self, store: EpisodeStore, source: torch.Generator) -> Tensor:
+        network, steps = self._network, self._whole(store)
+        starts = moments(network, self._encoded(store), True, source)
+        dream = Dream(network, self._compute, _WHOLE_DREAMS, 1)
+        weights = network.controller.weights[None]
+        return dream.returns(weights, starts, _WHOLE_DREAMS, steps, source)[0]
+
+    def _whole(self, store: EpisodeStore) -> int:
+        return self._settings.episode_steps or int(store.lengths.max())
+
+    def snapshot(self) -> dict[str, Tensor]:
+        tensors = prefixed("network", self._network.state_dict())
+        for name, part in (*self._optimisers.items(), ("evolution", self._evolution)):
+            tensors |= prefixed(name, part.snapshot())
+        return tensors
+
+    def restore(self, snapshot: dict[str, Tensor]) -> None:
+        self._network.load_state_dict(section(snapshot, "network"))
+        for name, part in (*self._optimisers.items(), ("evolution", self._evolution)):
+            part.restore(section(snapshot, name))

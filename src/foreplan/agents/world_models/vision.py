@@ -1,0 +1,39 @@
+"""V: the variational autoencoder that turns an observation into a latent z."""
+
+import torch
+from torch import Tensor, nn
+
+from foreplan.agents.world_models.config import WorldModelsSettings
+from foreplan.core.observations import Observation, ObservationSpace
+from foreplan.nn.gaussian import Gaussian
+from foreplan.nn.senses import Senses
+
+
+class Vision(nn.Module):
+    def __init__(self, settings: WorldModelsSettings, observations: ObservationSpace) -> None:
+        super().__init__()
+        self._settings = settings
+        self.senses = Senses(settings, observations, settings.latent_size)
+        self.head = nn.Linear(self.senses.embedding_size, 2 * settings.latent_size)
+
+    def forward(self, observation: Observation) -> Gaussian:
+        return self._posterior(self.senses.prepare(self.senses.coarsen(observation, None)))
+
+    def _posterior(self, prepared: Observation) -> Gaussian:
+        mean, log_variance = self.head(self.senses.encode(prepared)).float().chunk(2, -1)
+        return Gaussian(mean, (log_variance / 2).clamp(-10, 5).exp())
+
+    def losses(self, observation: Observation, source: torch.Generator) -> dict[str, Tensor]:
+        settings, senses = self._settings, self.senses
+        prepared = senses.prepare(senses.coarsen(observation, source))
+        posterior = self._posterior(prepared)
+        latent = posterior.sample(torch.empty_like(posterior.mean).normal_(generator=source))
+        errors = [
+            nn.functional.mse_loss(sense.decode(latent).float(), prepared[key], reduction="sum")
+            for key, sense in senses.by_key.items()
+        ]
+        reconstruction = torch.stack(errors).sum() / len(latent)
+        kl = posterior.kl(Gaussian(latent.new_zeros(()), latent.new_ones(())))
+        floored = kl.clamp(min=settings.kl_floor * settings.latent_size).mean()
+        total = reconstruction + settings.kl_weight * floored
+        return {"total": total, "reconstruction": reconstruction, "kl": kl.mean()}

@@ -1,0 +1,106 @@
+"""What is particular to SimPLe."""
+
+import pytest
+import torch
+from helpers import train_run
+from test_agent_contract import LEARNS
+
+import foreplan as fp
+from foreplan.agents.simple import ppo
+from foreplan.agents.simple.blocks import choose
+from foreplan.agents.simple.config import SimPLeSettings
+from foreplan.agents.simple.frames import Frames
+from foreplan.core.observations import ObservationSpace, Part
+from foreplan.core.streams import generator
+from foreplan.data.episode_files import read_episode
+from foreplan.data.store import EpisodeStore
+
+CATCH = "foreplan/Catch-v0"
+NO_MODEL = {"agent.model_updates": 0, "agent.dream_updates": 0}
+
+
+def train(env, out, overrides=(), **options):
+    return train_run(env, out, overrides, agent="simple", **options)
+
+
+def test_ppo_alone_learns_the_real_game(tmp_path):
+    changes = {
+        "agent.decisions_per_round": 1120,
+        "agent.episodes_per_round": 16,
+        "agent.real_windows": 128,
+        "agent.real_updates": 2,
+        "agent.policy_learning_rate": 0.002,
+        "agent.rounds": 20,
+    }
+    assert fp.evaluate(train(CATCH, tmp_path, NO_MODEL | changes)).mean > 8
+
+
+@pytest.mark.parametrize(("stochastic", "columns"), [(True, range(5, 9)), (False, range(2))])
+def test_only_the_latent_lets_a_new_ball_fall_anywhere(tmp_path, stochastic, columns):
+    changes = {"agent.rounds": 1, "agent.dream_updates": 0, "agent.stochastic": stochastic}
+    changes |= {"agent.episodes_per_round": 16, "agent.batch_size": 32}
+    run = train(CATCH, tmp_path, LEARNS["simple"] | changes)
+    world, frames = run.agent.world, read_episode(run.folder.episode(0)).observations["image"]
+    noise = torch.randn(200, world.noise_size, generator=generator(0))
+    state, stay = world.initial(200), torch.ones(200, dtype=torch.int64)
+    for time, frame in enumerate(frames[:7]):  # up to the moment before a ball lands
+        state = world.observe(
+            state, stay if time else None, {"image": frame.repeat(200, 1, 1, 1)}, noise
+        )
+    top_row = world.decode(world.imagine(state, stay, noise).state)["image"][:, 0, ::2, 0]
+    one_ball = (top_row == 255).sum(1) == 1
+    assert len(top_row[one_ball].unique(dim=0)) in columns
+
+
+def test_a_round_collects_exactly_its_decisions(tmp_path):
+    changes = {"agent.decisions_per_round": 23, "agent.episodes_per_round": 3}
+    run = train("SeenCountUnevenly", tmp_path, changes)
+    assert run.folder.read_metrics()[-1]["decisions"] == 46
+
+
+@pytest.mark.parametrize(("going_on", "targets"), [(1, [11.8, 12, 10]), (0, [11.8, 12, 1])])
+def test_advantages_bootstrap_unless_the_episode_ended(going_on, targets):
+    values, ones = torch.tensor([[0.0], [12], [110 / 9], [10]]), torch.ones(3, 1)
+    continuations = torch.tensor([[1], [1], [going_on]])
+    rollouts = ppo.Rollouts(None, None, values, None, ones, continuations, ones)
+    assert (ppo.advantages(rollouts, 0.9, 0) + values[:-1]).flatten() == pytest.approx(targets)
+    whole = ppo.advantages(rollouts, 0.9, 1)[0].item()
+    assert whole == pytest.approx(1 + 0.9 + 0.81 * targets[-1])
+
+
+def test_padding_does_not_reach_an_advantage():
+    ones, weights = torch.ones(3, 1), torch.tensor([[1.0], [0], [0]])
+    rollouts = ppo.Rollouts(None, None, torch.ones(4, 1), None, ones, ones, weights)
+    assert ppo.advantages(rollouts, 0.9, 1)[0].item() == pytest.approx(0.9)
+
+
+def test_choices_follow_the_softmax():
+    chances = torch.tensor([0.1, 0.6, 0.3])
+    drawn = choose(chances.log(), torch.randn(50_000, 3, generator=generator(0)))
+    assert drawn.bincount() / 50_000 == pytest.approx(chances, abs=0.01)
+    assert choose(chances.log(), torch.zeros(3)) == 1
+
+
+def test_frames_keep_every_pixel_in_its_place():
+    part = Part(path=(), kind="image", shape=(12, 8, 3))
+    space = ObservationSpace(parts=[part], image_size=12, image_width=8)
+    frames = Frames(SimPLeSettings(patch_size=4), space)
+    images = torch.randint(256, (2, 12, 8, 3), generator=generator(0), dtype=torch.uint8)
+    assert torch.equal(frames.to_images(frames.from_images(images)), images)
+    assert torch.equal(frames.from_images(images)[1, 2, 1], images[1, 8:, 4:].flatten())
+
+
+def test_paper_builds_and_takes_a_step(tmp_path):
+    pytest.importorskip("ale_py")
+    least = ["batch_size", "predicted_frames", "rollouts", "rollout_steps", "real_windows"]
+    changes = {f"agent.{name}": 1 for name in least} | {"agent.decisions_per_round": 5}
+    run = train("ALE/Pong-v5", tmp_path, changes, preset="paper", steps=0)
+    video, learner = run.agent.network.video, run.agent.learner()
+    assert run.settings.observations.image_shape == (105, 80, 3)
+    assert 70e6 < sum(weights.numel() for weights in video.parameters()) < 90e6
+    _, episode = next(fp.load(tmp_path, {"env.max_steps": 20}).play(run.planner, 0, [0]))
+    (store := EpisodeStore()).extend([episode])
+    before = video.embed.weight.clone()
+    for phase in learner.phases(0, run.planner)[1:]:
+        assert all(term.isfinite() for term in phase.update(store, generator(0)).values())
+    assert not torch.equal(video.embed.weight, before)
