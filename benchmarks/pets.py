@@ -23,7 +23,7 @@ STATE = np.full(4, 0.01, np.float32)
 
 
 def foreplan_work(precision: str) -> dict[str, Work]:
-    observations, actions = describe_observations(STATES, 64), describe_actions(ACTIONS)
+    observations, actions = describe_observations(STATES), describe_actions(ACTIONS)
     functions = {
         "reward": "foreplan.importers.mbrl_tasks:cartpole_reward",
         "terminated": "foreplan.importers.mbrl_tasks:cartpole_fell",

@@ -26,7 +26,7 @@ BATCH = WINDOW = 50
 
 
 def foreplan_work(precision: str) -> dict[str, Work]:
-    observations, actions = describe_observations(FRAMES, 64), describe_actions(ACTIONS)
+    observations, actions = describe_observations(FRAMES), describe_actions(ACTIONS)
     compute = Compute(ComputeSettings(precision=precision))
     agent = PlaNet(PlaNetSettings(), observations, actions, compute, seed=0)
     policy = agent.policy(fp.planner_preset("planet"))

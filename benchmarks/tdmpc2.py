@@ -26,7 +26,7 @@ STATES = gym.spaces.Box(-np.inf, np.inf, (STATE_SIZE,))
 
 
 def foreplan_work(precision: str, plain: bool = False) -> dict[str, Work]:
-    observations, actions = describe_observations(STATES, 64), describe_actions(ACTIONS)
+    observations, actions = describe_observations(STATES), describe_actions(ACTIONS)
     compute = Compute(ComputeSettings(precision=precision, compile="off" if plain else "auto"))
     if plain:  # so that its products can be counted
         compute.layerwise = lambda module, rows: module

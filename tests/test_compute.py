@@ -95,6 +95,6 @@ def test_the_conv_coder_is_its_plain_convolutions(frames):
 
 
 def test_patches_go_back_where_they_came_from():
-    coder, images = PatchCoder(8, 3, 6, PatchSizes(4, 3, 5, "relu", False)), normal(2, 8, 8, 3)
+    coder, images = PatchCoder((8, 8, 3), 6, PatchSizes(4, 3, 5, "relu", False)), normal(2, 8, 8, 3)
     assert torch.equal(coder.arrange(images)[:, :48], images[:, :4, :4].flatten(1))
     assert torch.equal(coder.restore(coder.arrange(images)), images)

@@ -43,7 +43,7 @@ def start(name, seeds, actions=(0.0,), **options):
     env = make_env(settings)
     envs = GymBatch(
         settings,
-        describe_observations(env.observation_space, 16),
+        describe_observations(env.observation_space, image_size=16),
         describe_actions(env.action_space),
     )
     return Rollout(envs, Scripted(actions), seeds, CPU)
@@ -104,11 +104,11 @@ def test_any_observation_becomes_a_vector_and_an_image():
     )
     channels = np.arange(3, dtype=np.uint8)[:, None, None] * np.ones((20, 30), np.uint8)
     observation = {"d": 2.5, "c": np.full((16, 16), 9, np.uint8), "b": channels, "a": (6, [1, 0])}
-    encoded = describe_observations(space, 8).encode(observation)
+    encoded = describe_observations(space, image_size=8).encode(observation)
     assert encoded["vector"].tolist() == [0, 1, 0, 0, 1, 1, 0, 2.5]
     assert encoded["image"].tolist() == [[[0, 1, 2, 9]] * 8] * 8
     with pytest.raises(fp.ForeplanError, match=r"observation\['d'\] has shape \(2,\)"):
-        describe_observations(space, 8).encode({**observation, "d": [1, 2]})
+        describe_observations(space, image_size=8).encode({**observation, "d": [1, 2]})
 
 
 def counting_store(lengths):

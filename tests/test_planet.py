@@ -26,7 +26,7 @@ SMALL = PlaNetSettings(belief_size=8, latent_size=3, hidden_size=8, head_layers=
 def build(settings, observations=None, actions=1):
     return PlaNet(
         settings,
-        describe_observations(observations or Box(-1, 1, (2,)), 64),
+        describe_observations(observations or Box(-1, 1, (2,))),
         describe_actions(Box(-1, 1, (actions,))),
         Compute(ComputeSettings(precision="fp32")),
         seed=0,

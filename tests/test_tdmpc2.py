@@ -33,7 +33,7 @@ def store_of(run, episodes):
 
 @pytest.mark.parametrize(("size", "parameters"), [("1M", 1_214_651), ("5m", 4_960_618)])
 def test_published_sizes_have_the_published_parameter_counts(size, parameters):
-    observations = describe_observations(Box(-1, 1, (24,)), 64)
+    observations = describe_observations(Box(-1, 1, (24,)))
     networks = Networks(TDMPC2Settings(size=size), observations, describe_actions(Box(-1, 1, (6,))))
     # The published counts are of tasks that never end.
     counted = [p for name, p in networks.named_parameters() if not name.startswith("termination")]

@@ -1,7 +1,7 @@
 """Observation spaces, and how any observation becomes at most one vector and one image."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import ceil, floor, prod
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -16,6 +16,9 @@ from foreplan.core.settings import Settings
 
 Observation = dict[str, Tensor]
 """`vector`: float32 [..., size]. `image`: uint8 [..., height, width, channels]. One or both."""
+
+Rows = tuple[float, float]
+"""The band of an image that is kept, as shares of its height from the top."""
 
 _SMALLEST_IMAGE_SIDE = 8
 
@@ -69,6 +72,7 @@ class ObservationSpace(Settings):
     parts: tuple[Part, ...]
     image_size: int = 64
     image_width: int | None = None  # None: the same
+    image_rows: Rows = (0, 1)
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -77,7 +81,9 @@ class ObservationSpace(Settings):
     @property
     def image_side(self) -> int:
         if self.image_shape[1] != self.image_size:
-            raise SettingsError("this agent takes only square images; leave env.image_width out")
+            raise SettingsError(
+                "this agent's encoder takes only square images; leave env.image_width out"
+            )
         return self.image_size
 
     @property
@@ -97,7 +103,11 @@ class ObservationSpace(Settings):
         """An environment's observation as tensors that share no memory with it."""
         vectors = [part.read(observation) for part in self.parts if not part.is_image]
         size = self.image_size, self.image_width or self.image_size
-        images = [resize(part.read(observation), *size) for part in self.parts if part.is_image]
+        images = [
+            resize(part.read(observation), *size, self.image_rows)
+            for part in self.parts
+            if part.is_image
+        ]
         encoded = {}
         if vectors:
             encoded["vector"] = torch.from_numpy(np.concatenate(vectors, dtype=np.float32))
@@ -106,9 +116,11 @@ class ObservationSpace(Settings):
         return encoded
 
 
-def resize(image: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uint8]:
+def resize(
+    image: NDArray[np.uint8], height: int, width: int, rows: Rows = (0, 1)
+) -> NDArray[np.uint8]:
     """[rows, columns] or [rows, columns, channels] to [height, width, channels], by area."""
-    image = np.atleast_3d(image)
+    image = np.atleast_3d(image)[floor(rows[0] * len(image)) : ceil(rows[1] * len(image))]
     if image.shape[:2] == (height, width):
         return image
     planes = [image] if image.shape[2] == 3 else np.moveaxis(image, -1, 0)
@@ -121,11 +133,8 @@ def stack(observations: Sequence[Observation]) -> Observation:
     return {key: torch.stack([each[key] for each in observations]) for key in observations[0]}
 
 
-def describe_observations(
-    space: gym.Space[Any], image_size: int, image_width: int | None = None
-) -> ObservationSpace:
-    parts = tuple(_parts(space, ()))
-    return ObservationSpace(parts=parts, image_size=image_size, image_width=image_width)
+def describe_observations(space: gym.Space[Any], **images: Any) -> ObservationSpace:
+    return ObservationSpace(parts=tuple(_parts(space, ())), **images)
 
 
 def _parts(space: gym.Space[Any], path: tuple[int | str, ...]) -> Iterator[Part]:

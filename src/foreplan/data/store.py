@@ -77,6 +77,7 @@ class EpisodeStore:
         self.decisions = 0
         self._vectors, self._actions, self._rewards, self._ends = (_Column() for _ in range(4))
         self._lengths, self._firsts = _Column(), _Column()  # by episode, in decisions
+        self._paying = _Column()  # the decisions with a reward
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -95,6 +96,7 @@ class EpisodeStore:
                 self._vectors.extend(episode.observations["vector"].numpy())
             self._actions.extend(episode.actions.numpy())
             self._rewards.extend(episode.rewards.float().numpy())
+            self._paying.extend(self.decisions + episode.rewards.numpy().nonzero()[0])
             last = np.arange(episode.decisions) == episode.decisions - 1
             self._ends.extend(last & episode.terminated)
             self._lengths.extend(np.array([episode.decisions]))
@@ -147,8 +149,33 @@ class EpisodeStore:
         places = drawn.cpu().numpy()
         picks = reach.searchsorted(places, side="right")
         starts = (places - (reach - choices)[picks] - overhang).clip(0, last_starts[picks])
-        lengths, firsts = self._lengths.values[picks], self._firsts.values[picks]
+        return self._windows(picks, starts, steps, history)
 
+    def sample_rewarded(
+        self, count: int, rewarded: int, steps: int, source: torch.Generator, history: int = 0
+    ) -> tuple[Windows, Tensor]:
+        """Windows of which `rewarded` hold a reward other than zero, and weights that undo that."""
+
+        def draw(limit: int, size: int) -> NDArray[Any]:
+            drawn = torch.randint(limit, (size,), generator=source, device=source.device)
+            return drawn.cpu().numpy()
+
+        paying, firsts = self._paying.values, self._firsts.values
+        rewarded = rewarded if len(paying) else 0
+        # The step that each window is drawn for, and then its place in the window.
+        special = paying[draw(len(paying), rewarded)] if rewarded else paying[:0]
+        moves = np.concatenate([draw(self.decisions, count - rewarded), special]).astype(int)
+        picks = firsts.searchsorted(moves, side="right") - 1
+        starts = (moves - firsts[picks] - draw(steps, count)).clip(0)
+        windows = self._windows(picks, starts, steps, history)
+        held = ((windows.rewards != 0) & windows.valid[1:]).sum(0) / steps
+        share = rewarded / count
+        return windows, 1 / (1 - share + share * held * self.decisions / max(len(paying), 1))
+
+    def _windows(
+        self, picks: NDArray[Any], starts: NDArray[Any], steps: int, history: int
+    ) -> Windows:
+        lengths, firsts = self._lengths.values[picks], self._firsts.values[picks]
         with_history = starts + np.arange(-history, min(steps, lengths.max()) + 1)[:, None]
         frames, times = with_history.clip(0, lengths), with_history[history:]
         moves = firsts + np.minimum(times[:-1], lengths - 1)

@@ -6,10 +6,11 @@ from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
-from foreplan.core.errors import EnvError, ForeplanError
+from foreplan.core.errors import EnvError, ForeplanError, SettingsError
 from foreplan.core.functions import find_function, name_here
+from foreplan.core.observations import ObservationSpace, Rows, describe_observations
 from foreplan.core.settings import Settings
 from foreplan.envs import atari, car_racing, control_suite, doom
 from foreplan.envs.game import Game
@@ -33,6 +34,7 @@ class EnvSettings(Settings):
     pixels: bool = False  # observe rendered frames instead of the environment's observation
     image_size: int = Field(default=64, ge=8, le=512)
     image_width: int | None = Field(default=None, ge=8, le=512)  # None: images are square
+    image_rows: Rows = (0, 1)
     action_repeat: PositiveInt = 1
     max_steps: PositiveInt | None = None  # simulator steps; None: the environment's own limit
     camera: NonNegativeInt = 0  # control suite only
@@ -40,6 +42,17 @@ class EnvSettings(Settings):
     draft: bool = False  # control suite only: coarse meshes and no multisampling
     grey: bool = False  # Atari only
     sticky_actions: float | None = Field(default=None, ge=0, le=1)  # Atari only; None: the id's own
+
+    @field_validator("image_rows")
+    @classmethod
+    def _check_rows(cls, rows: Rows) -> Rows:
+        if not 0 <= rows[0] < rows[1] <= 1:
+            raise SettingsError(f"must be two rising shares from 0 to 1, not {list(rows)}")
+        return rows
+
+    def describe(self, observations: gym.Space[Any]) -> ObservationSpace:
+        images = self.model_dump(include={"image_size", "image_width", "image_rows"})
+        return describe_observations(observations, **images)
 
     def with_defaults(self, **defaults: Any) -> "EnvSettings":
         """Values for the settings that were not stated."""

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from foreplan.core.actions import BoxActions, describe_actions
 from foreplan.core.errors import DataError
-from foreplan.core.observations import describe_observations
 from foreplan.core.settings import section
 from foreplan.core.streams import CPU
 from foreplan.envs.make import CONTINUOUS_CARTPOLE, EnvSettings, make_env
@@ -34,7 +33,7 @@ def convert(
     config, theirs = Config(folder), _as_one_stack(weights)
     task = EnvSettings(id=env or config.env())
     with closing(make_env(task)) as probe:
-        size = describe_observations(probe.observation_space, task.image_size).vector_size
+        size = task.describe(probe.observation_space).vector_size
         actions = describe_actions(probe.action_space)
     if not isinstance(actions, BoxActions):
         raise DataError(f"mbrl-lib's models take Box actions, and {task.id} has Discrete ones")

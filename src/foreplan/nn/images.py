@@ -1,4 +1,4 @@
-"""Image encoders with their decoders. Images are [batch, side, side, channels]."""
+"""Image encoders with their decoders. Images are [batch, height, width, channels]."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from foreplan.nn.layers import Activation, activate, mlp
 
+Shape = tuple[int, int, int]  # of an image
 _FRAMES_PER_BLOCK = 64  # a block's activations stay in the cache from one layer to the next
 
 
@@ -19,17 +20,17 @@ class ImageCoder(nn.Module, ABC):
 
     embedding_size: int
 
-    def __init__(self, side: int, channels: int, patch: int) -> None:
+    def __init__(self, shape: Shape, patch: int) -> None:
         super().__init__()
-        self._shape, self._patch, self._grid = (side, side, channels), patch, side // patch
-        self._patch_pixels = patch * patch * channels
+        self._shape, self._patch, self._grid = shape, patch, (shape[0] // patch, shape[1] // patch)
+        self._patch_pixels = patch * patch * shape[2]
 
     def arrange(self, images: Tensor) -> Tensor:
-        rows = images.reshape(len(images), self._grid, self._patch, self._grid, -1)
+        rows = images.reshape(len(images), self._grid[0], self._patch, self._grid[1], -1)
         return rows.transpose(2, 3).flatten(1)
 
     def restore(self, pixels: Tensor) -> Tensor:
-        patches = pixels.view(len(pixels), self._grid, self._grid, self._patch, -1)
+        patches = pixels.view(len(pixels), *self._grid, self._patch, -1)
         return patches.transpose(2, 3).reshape(-1, *self._shape)
 
     @abstractmethod
@@ -54,10 +55,10 @@ class _ReadsPatches(ImageCoder):
     a CPU runs at full speed where narrow convolutions do not.
     """
 
-    def __init__(self, side: int, channels: int, patches: PatchSizes) -> None:
-        super().__init__(side, channels, patches.side)
+    def __init__(self, shape: Shape, patches: PatchSizes) -> None:
+        super().__init__(shape, patches.side)
         _, features, self.embedding_size, activation, norm = patches
-        self._all_features = self._grid**2 * features
+        self._all_features = self._grid[0] * self._grid[1] * features
         self.read_patch = mlp(self._patch_pixels, [features], None, activation, norm)
         self.read_image = mlp(self._all_features, [patches.width], None, activation, norm)
 
@@ -70,8 +71,8 @@ class _ReadsPatches(ImageCoder):
 class PatchCoder(_ReadsPatches):
     """The decoder mirrors the encoder, and can draw anything."""
 
-    def __init__(self, side: int, channels: int, features: int, patches: PatchSizes) -> None:
-        super().__init__(side, channels, patches)
+    def __init__(self, shape: Shape, features: int, patches: PatchSizes) -> None:
+        super().__init__(shape, patches)
         layers = patches.width, self._all_features
         self.write_image = mlp(features, layers, None, patches.activation)
         self.write_patch = nn.Linear(patches.features, self._patch_pixels)
@@ -99,7 +100,7 @@ class BlobCoder(_ReadsPatches):
     def __init__(
         self, side: int, channels: int, features: int, patches: PatchSizes, blobs: int
     ) -> None:
-        super().__init__(side, channels, patches)
+        super().__init__((side, side, channels), patches)
         self.place = nn.Linear(features, 2 * blobs)
         self.log_sharpness = nn.Parameter(torch.zeros(2, blobs, 1))
         self.colour = nn.Parameter(torch.full((blobs, channels, 1), 0.02))
@@ -135,7 +136,7 @@ class ConvCoder(ImageCoder):
         activation: Activation,
         decoder_depths: Sequence[int] | None = None,
     ) -> None:
-        super().__init__(self.SIDE, channels, patch=2)
+        super().__init__((self.SIDE, self.SIDE, channels), patch=2)
         self.embedding_size = 4 * depths[3]
         down = [channels, *depths]
         up = [*(decoder_depths or (self.embedding_size, *depths[2::-1])), channels]
@@ -153,7 +154,7 @@ class ConvCoder(ImageCoder):
         # [out, colour, row, row in patch, column, column in patch]
         kernel = first.weight.unflatten(3, (2, 2)).unflatten(2, (2, 2))
         kernel = kernel.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
-        patches = pixels.view(len(pixels), self._grid, self._grid, -1).movedim(-1, 1)
+        patches = pixels.view(len(pixels), *self._grid, -1).movedim(-1, 1)
         blocks = []
         for block in patches.split(_FRAMES_PER_BLOCK):
             hidden = self.activation(F.conv2d(block, kernel, first.bias))

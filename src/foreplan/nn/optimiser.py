@@ -1,12 +1,16 @@
-"""Adam or Adafactor with gradient clipping, and its state as plain tensors."""
+"""An optimiser with gradient clipping, and its state as plain tensors."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from foreplan.core.settings import section
+from foreplan.nn.muon import Muon
+
+Kind = Literal["adam", "adafactor", "muon"]
+_NARROWEST_FOR_MUON = 20  # rows and columns; Adam takes biases, norms and narrow heads
 
 
 class Optimiser:
@@ -19,27 +23,39 @@ class Optimiser:
         paces: Mapping[str, float] | None = None,
         clip_each: bool = False,
         betas: tuple[float, float] = (0.9, 0.999),
-        kind: Literal["adam", "adafactor"] = "adam",
+        kind: Kind = "adam",
+        dtype: torch.dtype = torch.float32,
     ) -> None:
         """`paces` names the children of `module` to train, each with a factor on the rate.
 
-        `clip` bounds the gradient's norm or, with `clip_each`, each of its numbers.
+        `clip` bounds the gradient's norm or, with `clip_each`, each of its numbers. Muon
+        multiplies in `dtype`.
         """
         self._parameters = dict(module.named_parameters())
-        groups = [
-            {"params": list(module.get_submodule(name).parameters()), "pace": pace}
-            for name, pace in (paces or {"": 1}).items()
+
+        def groups(for_muon: bool) -> list[dict[str, Any]]:
+            def own(name: str) -> list[Tensor]:
+                found = module.get_submodule(name).parameters()
+                return [each for each in found if (kind == "muon" and _is_wide(each)) == for_muon]
+
+            return [
+                {"params": own(name), "pace": pace} for name, pace in (paces or {"": 1}).items()
+            ]
+
+        self._inner: list[torch.optim.Optimizer] = [
+            torch.optim.Adafactor(groups(False), weight_decay=weight_decay)
+            if kind == "adafactor"
+            else torch.optim.Adam(groups(False), 0, betas, epsilon, weight_decay, fused=True),
+            *([Muon(groups(True), dtype)] if kind == "muon" else []),
         ]
-        self._inner: torch.optim.Optimizer = (
-            torch.optim.Adam(
-                groups, betas=betas, eps=epsilon, weight_decay=weight_decay, fused=True
-            )
-            if kind == "adam"
-            else torch.optim.Adafactor(groups, weight_decay=weight_decay)
-        )
-        self._trained = [
-            weights for group in self._inner.param_groups for weights in group["params"]
-        ]
+        self._groups = [group for inner in self._inner for group in inner.param_groups]
+        self._owners = {
+            weights: inner
+            for inner in self._inner
+            for group in inner.param_groups
+            for weights in group["params"]
+        }
+        self._trained = list(self._owners)
         self._clip = clip
         self._clipper = nn.utils.clip_grad_value_ if clip_each else nn.utils.clip_grad_norm_
         self.steps = 0
@@ -51,16 +67,18 @@ class Optimiser:
         loss.backward(inputs=self._trained)
         if self._clip is not None:
             self._clipper(self._trained, self._clip, foreach=True)
-        for group in self._inner.param_groups:
+        for group in self._groups:
             group["lr"] = learning_rate * group["pace"]
-        self._inner.step()
+        for inner in self._inner:
+            inner.step()
         self.steps += 1
 
     def snapshot(self) -> dict[str, Tensor]:
         moments = {
             f"adam.{name}.{part}": value
             for name, parameter in self._parameters.items()
-            for part, value in self._inner.state.get(parameter, {}).items()
+            for inner in self._inner
+            for part, value in inner.state.get(parameter, {}).items()
         }
         return {**moments, "steps": torch.tensor(self.steps)}
 
@@ -71,4 +89,8 @@ class Optimiser:
             parameter = self._parameters[name]
             # The fused step reads a moment in the memory layout of its parameter.
             like = parameter if value.shape == parameter.shape else value.to(parameter.device)
-            self._inner.state[parameter][part] = torch.empty_like(like).copy_(value)
+            self._owners[parameter].state[parameter][part] = torch.empty_like(like).copy_(value)
+
+
+def _is_wide(weights: Tensor) -> bool:
+    return weights.ndim > 1 and min(len(weights), weights[0].numel()) >= _NARROWEST_FOR_MUON

@@ -1,5 +1,6 @@
 """From observations to an embedding, and from a state back to observations."""
 
+from math import prod
 from typing import Literal
 
 import torch
@@ -52,11 +53,11 @@ class VectorSense(nn.Module):
 
 
 class ImageSense(nn.Module):
-    def __init__(self, settings: SensesSettings, side: int, channels: int, features: int) -> None:
+    def __init__(self, settings: SensesSettings, space: ObservationSpace, features: int) -> None:
         super().__init__()
-        self.coder = _image_coder(settings, side, channels, features)
+        self.coder = _image_coder(settings, space, features)
         self.embedding_size = self.coder.embedding_size
-        self.scale = Standardiser((side * side * channels,), 128, 256, one_std=True)
+        self.scale = Standardiser((prod(space.image_shape),), 128, 256, one_std=True)
         self._bin = 1 << (8 - settings.pixel_bits)
 
     def flatten(self, images: Tensor) -> Tensor:
@@ -84,17 +85,17 @@ class ImageSense(nn.Module):
         return self.coder.restore(self.scale.invert(predicted).round().clamp(0, 255).byte())
 
 
-def _image_coder(settings: SensesSettings, side: int, channels: int, features: int) -> ImageCoder:
-    activation = settings.activation
+def _image_coder(settings: SensesSettings, space: ObservationSpace, features: int) -> ImageCoder:
+    activation, (height, width, channels) = settings.activation, space.image_shape
     if settings.image_coder == "conv":
-        if side != ConvCoder.SIDE:
+        if space.image_side != ConvCoder.SIDE:
             raise SettingsError(f"agent.image_coder=conv needs env.image_size={ConvCoder.SIDE}")
         return ConvCoder(
             channels, features, settings.conv_depths, activation, settings.deconv_depths
         )
-    if side % settings.patch_size:
+    if height % settings.patch_size or width % settings.patch_size:
         raise SettingsError(
-            f"env.image_size ({side}) must be a multiple of agent.patch_size "
+            f"env.image_size ({height} × {width}) must be a multiple of agent.patch_size "
             f"({settings.patch_size})"
         )
     patches = PatchSizes(
@@ -105,8 +106,8 @@ def _image_coder(settings: SensesSettings, side: int, channels: int, features: i
         settings.layer_norm,
     )
     if settings.image_coder == "blobs":
-        return BlobCoder(side, channels, features, patches, settings.blobs)
-    return PatchCoder(side, channels, features, patches)
+        return BlobCoder(space.image_side, channels, features, patches, settings.blobs)
+    return PatchCoder(space.image_shape, features, patches)
 
 
 class Senses(nn.Module):
@@ -117,8 +118,8 @@ class Senses(nn.Module):
         self.by_key: dict[str, VectorSense | ImageSense] = {}
         if space.vector_size:
             self.by_key["vector"] = VectorSense(settings, space.vector_size, features)
-        if channels := space.image_channels:
-            self.by_key["image"] = ImageSense(settings, space.image_side, channels, features)
+        if space.image_channels:
+            self.by_key["image"] = ImageSense(settings, space, features)
         for key, sense in self.by_key.items():
             self.add_module(key, sense)
         self.embedding_size = sum(sense.embedding_size for sense in self.by_key.values())

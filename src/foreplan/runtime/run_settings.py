@@ -11,7 +11,7 @@ from pydantic import SerializeAsAny, ValidationInfo, field_validator
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.core.actions import ActionSpace, BoxActions, describe_actions
 from foreplan.core.errors import SettingsError
-from foreplan.core.observations import ObservationSpace, describe_observations
+from foreplan.core.observations import ObservationSpace
 from foreplan.core.settings import Settings, flatten, section, unknown
 from foreplan.envs.make import NO_SIMULATOR, EnvSettings, make_env, with_usual_repeat
 from foreplan.planning.presets import AnyPlanner, planner_keys, revise
@@ -60,7 +60,7 @@ class RunSettings(Settings):
         fitted = self.env.id == NO_SIMULATOR
         env = self.env.replace(id=env_id, max_steps=None if fitted else self.env.max_steps)
         with closing(make_env(env)) as probe:
-            seen = describe_observations(probe.observation_space, env.image_size, env.image_width)
+            seen = env.describe(probe.observation_space)
             offered = describe_actions(probe.action_space)
         own = self.actions
         if isinstance(own, BoxActions) and isinstance(offered, BoxActions):
@@ -106,9 +106,7 @@ def resolve_settings(
         agent_name=agent,
         preset=preset,
         seed=seed,
-        observations=describe_observations(
-            spaces[0], sections["env"].image_size, sections["env"].image_width
-        ),
+        observations=sections["env"].describe(spaces[0]),
         actions=describe_actions(spaces[1]),
         **sections,
     )

@@ -16,6 +16,7 @@ from foreplan.core.errors import SettingsError
 from foreplan.core.settings import Settings
 from foreplan.envs import atari
 from foreplan.envs.make import EnvSettings
+from foreplan.nn.optimiser import Kind
 from foreplan.planning.planners import PolicyAlone
 from foreplan.runtime.agent import Recipe
 
@@ -36,8 +37,13 @@ class SimPLeSettings(Settings):
     widths: tuple[PositiveInt, ...] = Field(
         default=(96, 192, 384, 768, 768, 768, 768), min_length=2
     )
+    stem_convs: tuple[Conv, ...] = ()  # over patches, before the first of `widths`
+    layer_norm: bool = True
+    positions: bool = True
+    early_action: bool = False  # the action enters before the first convolution too
     pixel_layers: tuple[PositiveInt, ...] = ()  # before the logits
-    copy_gate: bool = False  # the model can raise each pixel's present level directly
+    pixel_logits: Literal["free", "moved"] = "free"
+    reach: NonNegativeInt = 2  # of `moved`: the longest shift, in pixels
     dropout: Dropout = 0.15
     middle_dropout: Dropout = 0.5
     reward_width: PositiveInt = 128
@@ -52,6 +58,7 @@ class SimPLeSettings(Settings):
     posterior_width: PositiveInt = 96
     posterior_convs: tuple[Conv, ...] = ((128, 8, 4), (512, 8, 4))
     prior_size: PositiveInt = 128
+    balanced_bits: bool = False  # standardise each over the batch
     bit_flips: Chance = 0.1
     prior_share: Chance = 0.5  # of the bits in training, once warm, that the prior supplies
     latent_share: Chance = 0.8  # of the samples in training, once warm, that get a latent
@@ -59,10 +66,12 @@ class SimPLeSettings(Settings):
     # Fitting it
     batch_size: PositiveInt = 4
     predicted_frames: PositiveInt = 6
+    rewarded_share: Dropout = 0.0  # of a batch, drawn around rewards and weighted back
+    image_shift: NonNegativeInt = 0
     loss_clip: NonNegativeFloat = 0.03
     pixel_weight: PositiveFloat = 1.0
     prior_weight: NonNegativeFloat = 1.0
-    optimiser: Literal["adafactor", "adam"] = "adafactor"
+    optimiser: Kind = "adafactor"
     learning_rate: PositiveFloat = 0.002
     warm_up_updates: PositiveInt = 40_000  # for scheduled sampling and the latent
     model_updates: NonNegativeInt = 45_000  # in the first round
@@ -105,13 +114,18 @@ class SimPLeSettings(Settings):
 
 _FAST: dict[str, Any] = {
     "levels": 16,
-    "patch_size": 4,
-    "widths": (48, 96, 128),
+    "patch_size": 2,
+    "widths": (48, 64),
+    "stem_convs": ((32, 3, 1), (48, 4, 2)),
+    "layer_norm": False,
+    "positions": False,
+    "early_action": True,
     "pixel_layers": (64,),
-    "copy_gate": True,
+    "pixel_logits": "moved",
     "dropout": 0.0,
     "middle_dropout": 0.0,
     "reward_pooling": "max",
+    "reward_width": 64,
     "dream_reward": "expected",
     "end_head": True,
     "tokens": 3,
@@ -119,31 +133,34 @@ _FAST: dict[str, Any] = {
     "posterior_width": 32,
     "posterior_convs": ((48, 4, 2), (64, 4, 2)),
     "prior_size": 64,
+    "balanced_bits": True,
     "bit_flips": 0.03,
     "prior_share": 0.0,
     "latent_share": 1.0,
-    "batch_size": 24,
-    "predicted_frames": 3,
-    "pixel_weight": 30.0,
-    "prior_weight": 0.1,
-    "optimiser": "adam",
-    "learning_rate": 2e-3,
-    "warm_up_updates": 3000,
-    "model_updates": 2500,
-    "model_refit_updates": 1000,
-    "policy_convs": ((32, 2, 1), (48, 3, 2)),
+    "batch_size": 32,
+    "predicted_frames": 2,
+    "rewarded_share": 0.25,
+    "image_shift": 2,
+    "pixel_weight": 0.3,
+    "prior_weight": 0.01,
+    "optimiser": "muon",
+    "learning_rate": 4e-3,
+    "warm_up_updates": 5000,
+    "model_updates": 2000,
+    "model_refit_updates": 1500,
+    "policy_convs": ((32, 3, 2), (48, 3, 1), (48, 3, 2)),
     "policy_width": 256,
-    "discount": 0.97,
+    "discount": 0.95,
     "gae_lambda": 0.9,
     "clip": 0.2,
     "value_weight": 0.5,
     "policy_learning_rate": 7e-4,
     "epochs": 2,
     "minibatch_size": 256,
-    "rollouts": 64,
-    "rollout_steps": 16,
+    "rollouts": 96,
+    "rollout_steps": 8,
     "start_decisions": 25_600,
-    "dream_updates": 200,
+    "dream_updates": 150,
     "dream_factors": (),
     "real_updates": 2,
     "real_windows": 32,
@@ -154,7 +171,9 @@ _TINY: dict[str, Any] = {
     **_FAST,
     "frames": 2,
     "levels": 4,
+    "patch_size": 4,
     "widths": (24, 32),
+    "stem_convs": (),
     "pixel_layers": (),
     "reward_width": 32,
     "tokens": 2,

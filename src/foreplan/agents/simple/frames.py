@@ -1,7 +1,6 @@
-"""Images as both networks see them: levels of intensity, grouped by patch and stacked in time.
+"""Images as both networks see them: levels of intensity, stacked in time.
 
-A frame is uint8 [..., rows, columns, a patch's pixels]. A stack joins frames on the last axis,
-oldest first.
+A frame is uint8 [batch, height, width, channels], and a stack [batch, time, ...], oldest first.
 """
 
 import torch
@@ -16,40 +15,46 @@ from foreplan.nn.scaling import Standardiser
 class Frames(nn.Module):
     def __init__(self, settings: SimPLeSettings, observations: ObservationSpace) -> None:
         super().__init__()
-        height, width, channels = self._image_shape = observations.image_shape
-        patch = self._patch = settings.patch_size
-        if height % patch or width % patch:
-            raise SettingsError(
-                f"env.image_size ({height} × {width}) must be a multiple of agent.patch_size "
-                f"({patch})"
-            )
-        self.grid, self.pixels = (height // patch, width // patch), patch * patch * channels
+        self.height, self.width, self.channels = observations.image_shape
         self._levels, self._count = settings.levels, settings.frames
-        levels = settings.levels
-        self.scale = Standardiser((*self.grid, self.pixels), levels / 2, levels / 2, one_std=True)
+        self.scale = Standardiser((), settings.levels / 2, settings.levels / 2)
+
+    def grid(self, patch: int) -> tuple[int, int]:
+        if self.height % patch or self.width % patch:
+            raise SettingsError(
+                f"the image ({self.height} × {self.width}) does not divide into patches of "
+                f"{patch}; change env.image_size"
+            )
+        return self.height // patch, self.width // patch
 
     def from_images(self, images: Tensor) -> Tensor:
-        levels = (images.int() * self._levels >> 8).byte()
-        bands = levels.reshape(*images.shape[:-3], self.grid[0], self._patch, self.grid[1], -1)
-        return bands.transpose(-3, -2).flatten(-2)
+        return (images.int() * self._levels >> 8).byte()
 
     def to_images(self, frames: Tensor) -> Tensor:
-        bands = frames.unflatten(-1, (self._patch, -1)).transpose(-3, -2)
-        return (bands.reshape(-1, *self._image_shape).int() * 255 // (self._levels - 1)).byte()
+        return (frames.int() * 255 // (self._levels - 1)).byte()
 
     def stacks(self, frames: Tensor) -> Tensor:
         """Every run of consecutive frames in [time, ...]."""
         count = len(frames) - self._count + 1
-        return torch.cat([frames[age : age + count] for age in range(self._count)], -1)
+        return torch.stack([frames[age : age + count] for age in range(self._count)], 2)
 
     def push(self, stack: Tensor, frame: Tensor) -> Tensor:
-        return torch.cat([stack[..., self.pixels :], frame], -1)
+        return torch.cat([stack[:, 1:], frame[:, None]], 1)
 
-    def latest(self, stack: Tensor) -> Tensor:
-        return stack[..., -self.pixels :]
+    def forward(self, stack: Tensor, patch: int) -> Tensor:
+        """Standardised maps [batch, rows, columns, all of a patch's values]."""
+        values = to_patches(stack.movedim(1, 3).flatten(3), patch).to(self.scale.mean.dtype)
+        return (values - self.scale.mean) / self.scale.std
 
-    def forward(self, stack: Tensor) -> Tensor:
-        """Less the mean frame, so that a still background reads as nothing."""
-        gain = 1 / self.scale.std
-        shift = (-gain * self.scale.mean).repeat(1, 1, stack.shape[-1] // self.pixels)
-        return torch.addcmul(shift, stack.to(shift.dtype), gain)
+
+def to_patches(images: Tensor, patch: int) -> Tensor:
+    """Narrow convolutions leave a CPU's vector units idle, and patches make them wide."""
+    batch, height, width, _ = images.shape
+    bands = images.reshape(batch, height // patch, patch, width // patch, -1)
+    return bands.transpose(2, 3).flatten(3)
+
+
+def from_patches(patches: Tensor, patch: int) -> Tensor:
+    batch, rows, columns, _ = patches.shape
+    bands = patches.unflatten(3, (patch, -1)).transpose(2, 3)
+    return bands.reshape(batch, rows * patch, columns * patch, -1)

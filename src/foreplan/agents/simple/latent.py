@@ -12,21 +12,26 @@ from foreplan.agents.simple.frames import Frames
 from foreplan.nn.layers import LSTMCell
 
 _ATTENTION_HEADS = 4
+_SURE = 1.5  # the spread of a balanced bit's values
 
 
 class Posterior(nn.Module):
-    """Sees the next frame too, and gives one number for each bit."""
+    """Sees the present frame and the next, and gives one number for each bit."""
 
-    def __init__(self, settings: SimPLeSettings, frames: Frames, actions: int) -> None:
+    def __init__(self, settings: SimPLeSettings, frames: Frames, patch: int, actions: int) -> None:
         super().__init__()
         width, pooled = settings.posterior_width, 0
-        self.embed = nn.Linear((settings.frames + 1) * frames.pixels, width)
-        self.positions, self.action = Positions(frames.grid, width), Injection(actions, width)
+        self.embed = nn.Linear(2 * patch**2 * frames.channels, width)
+        self.positions, self.action = (
+            Positions(frames.grid(patch), width),
+            Injection(actions, width),
+        )
         self.convs, self.attentions = nn.ModuleList(), nn.ModuleList()
         for channels, kernel, stride in settings.posterior_convs:
             self.convs.append(Shrink(width, channels, kernel, stride))
             self.attentions.append(nn.Linear(channels, _ATTENTION_HEADS))
             width, pooled = channels, pooled + channels * (1 + _ATTENTION_HEADS)
+        self._balanced, self.patch = settings.balanced_bits, patch
         self.norm = nn.LayerNorm(pooled)
         self.head = nn.Linear(pooled, settings.tokens * settings.token_bits)
 
@@ -38,7 +43,12 @@ class Posterior(nn.Module):
             weights = attention(places).mT.softmax(-1)
             pooled += [places.mean(1), (weights @ places).flatten(1)]
         values: Tensor = self.head(self.norm(torch.cat(pooled, -1)))
-        return values.float()
+        # Left alone, every bit settles on one sign before the decoder has learned to read it.
+        return (
+            F.layer_norm(values.float().T, (len(values),)).T * _SURE
+            if self._balanced
+            else values.float()
+        )
 
 
 class Prior(nn.Module):

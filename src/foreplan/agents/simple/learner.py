@@ -20,7 +20,7 @@ from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.planners import Planner
 from foreplan.runtime.agent import Collect, Learn, Phase
 
-_FRAMES_FOR_SCALES = 2048
+_FRAMES_FOR_SCALES = 256
 _RATE_WARM_UP = 0.05  # as a share of `warm_up_updates`
 
 
@@ -31,7 +31,9 @@ class SimPLeLearner:
         settings = self._settings = network.settings
         self._network, self._compute, self._explore = network, compute, explore
         self._optimisers = {
-            "video": Optimiser(network.video, 1e-8, 1.0, kind=settings.optimiser),
+            "video": Optimiser(
+                network.video, 1e-8, 1.0, kind=settings.optimiser, dtype=compute.dtype
+            ),
             "policy": Optimiser(network.policy, 1e-6, 0.5, betas=(0.85, 0.997)),
         }
         fits = settings.model_updates * settings.predicted_frames
@@ -40,7 +42,7 @@ class SimPLeLearner:
         self._imagine = compute.repeated(network.video, dreams)
         self._act = compute.repeated(network.policy, dreams)
         self._judge = compute.repeated(network.policy, dreams)
-        self.rounds = settings.rounds
+        self.rounds, self._history = settings.rounds, settings.frames - 1
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Phase]:
         settings = self._settings
@@ -57,22 +59,31 @@ class SimPLeLearner:
         )
 
     def _sample(
-        self, store: EpisodeStore, count: int, steps: int, source: torch.Generator, latest: int = 0
+        self, store: EpisodeStore, count: int, steps: int, source: torch.Generator, latest: int
     ) -> Windows:
-        network, device = self._network, self._compute.device
+        self._set_scales(store, source)
+        windows = store.sample(count, steps, source, history=self._history, latest=latest)
+        return windows.to(self._compute.device)
+
+    def _set_scales(self, store: EpisodeStore, source: torch.Generator) -> None:
+        network = self._network
         if not network.policy.frames.scale.count:
             images = store.sample(_FRAMES_FOR_SCALES, 0, source).observations["image"][0]
             for frames in (network.policy.frames, network.video.frames):
-                frames.scale.absorb(frames.from_images(images.to(device)))
-        history = self._settings.frames - 1
-        return store.sample(count, steps, source, history=history, latest=latest).to(device)
+                frames.scale.absorb(frames.from_images(images.to(self._compute.device)).flatten())
 
     def _fit(self, pace: float, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
         settings, optimiser = self._settings, self._optimisers["video"]
-        windows = self._sample(store, settings.batch_size, settings.predicted_frames, source)
+        self._set_scales(store, source)
+        count, steps = settings.batch_size, settings.predicted_frames
+        rewarded = int(settings.rewarded_share * count)
+        drawn = store.sample_rewarded(count, rewarded, steps, source, self._history)
+        windows, weights = drawn[0].to(self._compute.device), drawn[1].to(self._compute.device)
         with self._compute.training():
             model, updates = self._network.video, optimiser.steps
-            terms = window_losses(settings, model, self._step_loss, windows, updates, source)
+            terms = window_losses(
+                settings, model, self._step_loss, windows, weights, updates, source
+            )
         warmth = min((updates + 1) / (_RATE_WARM_UP * settings.warm_up_updates), 1)
         optimiser.step(terms.pop("total"), settings.learning_rate * pace * warmth)
         return {name: term.detach() for name, term in terms.items()}

@@ -34,15 +34,16 @@ class VideoWorld:
         self._frames, self.noise_size = network.video.frames, network.noise_size
 
     def initial(self, batch: int) -> State:
-        shape = *self._frames.grid, self._network.settings.frames * self._frames.pixels
-        return (self._frames.scale.mean.new_zeros(batch, *shape).byte(),)
+        frames = self._frames
+        shape = self._network.settings.frames, frames.height, frames.width, frames.channels
+        return (frames.scale.mean.new_zeros(batch, *shape).byte(),)
 
     def observe(
         self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
     ) -> State:
         frame = self._frames.from_images(observation["image"])
         if action is None:
-            return (frame.repeat(1, 1, 1, self._network.settings.frames),)
+            return (frame[:, None].expand_as(state[0]).clone(),)
         return (self._frames.push(state[0], frame),)
 
     def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
@@ -50,7 +51,7 @@ class VideoWorld:
         return Imagined((stack,), reward, continuation)
 
     def decode(self, state: State) -> Observation:
-        return {"image": self._frames.to_images(self._frames.latest(state[0]))}
+        return {"image": self._frames.to_images(state[0][:, -1])}
 
     def act(self, state: State, noise: Tensor) -> Tensor:
         logits, actions = self._network.policy(state[0])[0], self._network.actions

@@ -16,7 +16,8 @@ class ActorCritic(nn.Module):
     def __init__(self, settings: SimPLeSettings, frames: Frames, actions: int) -> None:
         super().__init__()
         self.frames, self.convs = frames, nn.ModuleList()
-        width, sides = settings.frames * frames.pixels, list(frames.grid)
+        self._patch = patch = settings.patch_size
+        width, sides = settings.frames * patch**2 * frames.channels, list(frames.grid(patch))
         for channels, kernel, stride in settings.policy_convs:
             self.convs.append(nn.Conv2d(width, channels, kernel, stride))
             width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
@@ -33,7 +34,7 @@ class ActorCritic(nn.Module):
 
     def forward(self, stack: Tensor) -> tuple[Tensor, Tensor]:
         """The actions' logits, and the value."""
-        maps = self.frames(stack)
+        maps = self.frames(stack, self._patch)
         for conv in self.convs:
             maps = convolve(conv, maps).relu()
         outputs = self.head(self.hidden(maps.flatten(1)).relu()).float()

@@ -10,13 +10,14 @@ from foreplan.agents.simple.blocks import Injection, Positions, Shrink, convolve
 from foreplan.agents.simple.config import SimPLeSettings
 from foreplan.agents.simple.frames import Frames
 from foreplan.agents.simple.latent import Posterior, Prior
+from foreplan.agents.simple.pixels import PixelHead, PixelLogits
 from foreplan.core.actions import ActionSpace
 from foreplan.nn.layers import mlp
 from foreplan.nn.scaling import ActionFeatures
 
 
 class Prediction(NamedTuple):
-    pixels: Tensor  # logits [batch, rows, columns, level, a patch's pixels]
+    pixels: PixelLogits
     reward: Tensor  # logits [batch, 3] of −1, 0 and 1
     end: Tensor | None  # a logit [batch]
 
@@ -24,12 +25,15 @@ class Prediction(NamedTuple):
 class _Level(nn.Module):
     """One step down the U, and the matching step up."""
 
-    def __init__(self, grid: tuple[int, int], outer: int, inner: int, actions: int) -> None:
+    def __init__(
+        self, settings: SimPLeSettings, grid: tuple[int, int], outer: int, inner: int, actions: int
+    ) -> None:
         super().__init__()
-        self.positions = Positions(grid, outer)
-        self.shrink, self.inner_norm = Shrink(outer, inner, 4, 2), nn.LayerNorm(inner)
+        self.positions = Positions(grid, outer) if settings.positions else nn.Identity()
+        self.shrink, self.inner_norm = Shrink(outer, inner, 4, 2), _norm(settings, inner)
         self.action = Injection(actions, inner)
-        self.grow, self.outer_norm = nn.ConvTranspose2d(inner, outer, 4, 2, 1), nn.LayerNorm(outer)
+        self.grow = nn.ConvTranspose2d(inner, outer, 4, 2, 1)
+        self.outer_norm = _norm(settings, outer)
 
     def down(self, maps: Tensor) -> Tensor:
         shrunk: Tensor = self.inner_norm(self.shrink(self.positions(maps)))
@@ -42,37 +46,52 @@ class _Level(nn.Module):
         return joined
 
 
+def _norm(settings: SimPLeSettings, width: int) -> nn.Module:
+    return nn.LayerNorm(width) if settings.layer_norm else nn.Identity()
+
+
 class VideoModel(nn.Module):
     def __init__(self, settings: SimPLeSettings, frames: Frames, actions: ActionSpace) -> None:
         super().__init__()
-        self._settings, widths, grid = settings, settings.widths, frames.grid
+        self._settings, widths = settings, settings.widths
         self.frames, self.action_features = frames, ActionFeatures(actions)
-        self.embed = nn.Linear(settings.frames * frames.pixels, widths[0])
+        self.embed, patch = nn.Sequential(), settings.patch_size
+        width = settings.frames * patch**2 * frames.channels
+        for channels, kernel, stride in settings.stem_convs:
+            self.embed.append(Shrink(width, channels, kernel, stride))
+            width, patch = channels, patch * stride
+        if width != widths[0] or not settings.stem_convs:
+            self.embed.append(nn.Linear(width, widths[0]))
+        grid = frames.grid(patch)
+        if settings.early_action:
+            self.early_action = Injection(actions.size, widths[0])
         self._levels = []
         for outer, inner in pairwise(widths):
-            self._levels.append(_Level(grid, outer, inner, actions.size))
+            self._levels.append(_Level(settings, grid, outer, inner, actions.size))
             grid = -(-grid[0] // 2), -(-grid[1] // 2)
         self.levels, middle = nn.ModuleList(self._levels), widths[-1]
         self.action = Injection(actions.size, middle)
         if settings.stochastic:
-            self.posterior = Posterior(settings, frames, actions.size)
+            self.posterior = Posterior(settings, frames, patch, actions.size)
             self.prior = Prior(settings, grid[0] * grid[1] * middle)
             self.latent = Injection(settings.tokens * settings.token_bits, middle)
         self.first, self.second = Shrink(middle, middle, 3, 1), Shrink(middle, middle, 3, 1)
-        self.middle_norm = nn.LayerNorm(middle)
-        logits = (settings.levels + settings.copy_gate) * frames.pixels
-        self.pixel_head = mlp(widths[0], settings.pixel_layers, logits, "relu")
+        self.middle_norm = _norm(settings, middle)
+        self.pixel_head = PixelHead(settings, patch, frames.channels)
         outcomes = 3 + settings.end_head
-        self.reward_head = mlp(widths[0] + middle, [settings.reward_width], outcomes, "relu")
+        self.reward_head = mlp(middle + widths[0], [settings.reward_width], outcomes, "relu")
 
     def encode(
         self, stack: Tensor, action: Tensor, source: torch.Generator | None = None
     ) -> list[Tensor]:
         """The maps on the way down; the last has read the action. `source` turns dropout on."""
-        maps = [self.embed(self.frames(stack))]
+        maps = [self.embed(self.frames(stack, self._settings.patch_size))]
+        features = self.action_features(action)
+        if self._settings.early_action:
+            maps = [self.early_action(maps[0], features)]
         for level in self._levels:
             maps.append(level.down(drop(maps[-1], self._settings.dropout, source)))
-        return [*maps[:-1], self.action(maps[-1], self.action_features(action))]
+        return [*maps[:-1], self.action(maps[-1], features)]
 
     def decode(
         self,
@@ -88,15 +107,10 @@ class VideoModel(nn.Module):
         maps = middle = self.middle_norm(middle + again)
         for level, skip in zip(self._levels[::-1], skips[::-1], strict=True):
             maps = level.up(drop(maps, settings.dropout, source), skip, features)
-        pixels = self.pixel_head(maps).unflatten(-1, (-1, self.frames.pixels))
-        if settings.copy_gate:
-            levels = torch.arange(settings.levels, device=stack.device)[:, None]
-            present = self.frames.latest(stack)[..., None, :] == levels
-            pixels = pixels[..., 1:, :] + present * (pixels[..., :1, :] + _FIRST_TRUST)
+        pixels = self.pixel_head(maps, stack[:, -1])
         pool = torch.mean if settings.reward_pooling == "mean" else torch.amax
-        outcomes = self.reward_head(
-            torch.cat([pool(x, (1, 2)) for x in (middle, maps)], -1)
-        ).float()
+        pooled = torch.cat([pool(middle, (1, 2)), pool(maps, (1, 2))], -1)
+        outcomes = self.reward_head(pooled).float()
         return Prediction(pixels, outcomes[:, :3], outcomes[:, 3] if settings.end_head else None)
 
     def forward(
@@ -112,14 +126,5 @@ class VideoModel(nn.Module):
             reward = gaining - losing
         else:
             reward = logits.argmax(-1) - 1.0
-        after = self.frames.push(stack, likeliest(pixels))
+        after = self.frames.push(stack, pixels.likeliest())
         return after, reward, None if end is None else (-end).sigmoid()
-
-
-_FIRST_TRUST = 5.0  # in "nothing changes", as a logit
-
-
-def likeliest(pixels: Tensor) -> Tensor:
-    """The argmax over levels, from two maxima, which vectorise where an argmax does not."""
-    levels = torch.arange(pixels.shape[-2], dtype=torch.float32, device=pixels.device)[:, None]
-    return ((pixels == pixels.amax(-2, keepdim=True)) * levels).amax(-2).byte()

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from foreplan.agents.simple.config import SimPLeSettings
-from foreplan.agents.simple.video import VideoModel, likeliest
+from foreplan.agents.simple.video import VideoModel
 from foreplan.data.store import Windows
+from foreplan.nn.shifts import shifted
 
 _LATENT_NOISE = 0.2
 
@@ -45,21 +46,18 @@ class StepLoss(nn.Module):
         settings, model, terms = self._settings, self.model, {}
         *skips, middle = model.encode(stack, action, dropout)
         if settings.stochastic:
-            seen = model.frames(torch.cat([stack, target], -1))
+            seen = model.frames(torch.stack([stack[:, -1], target], 1), model.posterior.patch)
             values = model.posterior(seen, model.action_features(action))
             terms["prior"] = model.prior.surprise(middle, values)
             informed = model.latent(middle, self._bits(values, middle, chances))
             middle = torch.where(chances.given[:, None, None, None], informed, middle)
         pixels, reward_logits, end = model.decode(stack, action, skips, middle, dropout)
-        levels = torch.arange(settings.levels, device=target.device)[:, None]
-        logits = pixels.float()
-        surprise = logits.logsumexp(-2) - (logits * (target[..., None, :] == levels)).sum(-2)
         # Clipped, so that the easy background stops drawing on the gradient.
-        terms["pixels"] = (surprise - settings.loss_clip).relu().mean((1, 2, 3))
+        terms["pixels"] = (pixels.surprise(target) - settings.loss_clip).relu().mean((1, 2, 3))
         terms["reward"] = F.cross_entropy(reward_logits, reward.sign().long() + 1, reduction="none")
         if end is not None:
             terms["end"] = F.binary_cross_entropy_with_logits(end, ended.float(), reduction="none")
-        return terms, likeliest(pixels.detach())
+        return terms, pixels.likeliest()
 
     def _bits(self, values: Tensor, middle: Tensor, chances: Chances) -> Tensor:
         soft = (values + chances.jitter).tanh()
@@ -76,10 +74,15 @@ def window_losses(
     model: VideoModel,
     step_loss: Callable[..., tuple[dict[str, Tensor], Tensor]],
     windows: Windows,
+    weights: Tensor,
     updates: int,
     source: torch.Generator,
 ) -> dict[str, Tensor]:
-    frames = model.frames.from_images(windows.observations["image"])
+    images = windows.observations["image"]
+    if settings.image_shift:  # a window moves as one
+        moved = shifted(images.movedim(0, 3).flatten(3), settings.image_shift, source)
+        images = moved.unflatten(3, (len(images), -1)).movedim(3, 0)
+    frames = model.frames.from_images(images)
     [stack], targets = model.frames.stacks(frames[: settings.frames]), frames[settings.frames :]
     progress = updates / settings.warm_up_updates
     own_share = _ramp(progress) * 0.01 ** max(1 - 4 * progress, 0)
@@ -93,10 +96,10 @@ def window_losses(
         steps.append(terms)
         fed_back = torch.rand(len(stack), 1, 1, 1, generator=source, device=source.device)
         stack = model.frames.push(stack, torch.where(fed_back < own_share, own, target))
-    share = windows.valid[1:] / windows.valid[1:].sum()
+    share = weights * windows.valid[1:] / windows.valid[1:].sum()
     means = {name: (torch.stack([step[name] for step in steps]) * share).sum() for name in steps[0]}
-    weights = {"pixels": settings.pixel_weight, "prior": settings.prior_weight}
-    total = torch.stack([weights.get(name, 1) * mean for name, mean in means.items()]).sum()
+    factors = {"pixels": settings.pixel_weight, "prior": settings.prior_weight}
+    total = torch.stack([factors.get(name, 1) * mean for name, mean in means.items()]).sum()
     return {"total": total, **means}
 
 

@@ -8,6 +8,7 @@ from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation, ObservationSpace
 from foreplan.nn.normed import NormedLinear, simnorm
 from foreplan.nn.scaling import Standardiser
+from foreplan.nn.shifts import shifted
 from foreplan.nn.two_hot import symlog
 
 
@@ -57,10 +58,4 @@ def stack_and_shift(frames: Tensor, count: int, reach: int, source: torch.Genera
     """[time + count − 1, batch, side, side, channels] to stacks, each moved by up to `reach`."""
     steps = len(frames) - count + 1
     stacks = torch.cat([frames[first : first + steps] for first in range(count)], -1).flatten(0, 1)
-    side, device = stacks.shape[1], stacks.device
-    moves = torch.randint(-reach, reach + 1, (2, len(stacks), 1), generator=source, device=device)
-    # Clamping repeats the edge.
-    rows, columns = (torch.arange(side, device=device) + moves).clamp(0, side - 1)
-    each = torch.arange(len(stacks), device=device)[:, None, None]
-    pixels = ((each * side + rows[:, :, None]) * side + columns[:, None]).flatten()
-    return stacks.flatten(0, 2).index_select(0, pixels).view(steps, -1, *stacks.shape[1:])
+    return shifted(stacks, reach, source).unflatten(0, (steps, -1))

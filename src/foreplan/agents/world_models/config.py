@@ -33,6 +33,7 @@ class WorldModelsSettings(SensesSettings):
     kl_floor: NonNegativeFloat = 0.5  # nats for each latent dimension
     vae_batch_size: PositiveInt = 100
     vae_learning_rate: PositiveFloat = 1e-4
+    vae_gradient_clip: PositiveFloat | None = None
     vae_updates: PositiveInt = 1_000_000  # in the first round
     vae_refit_updates: NonNegativeInt = 100_000  # in each later one
 
@@ -45,6 +46,7 @@ class WorldModelsSettings(SensesSettings):
     reward_weight: NonNegativeFloat = 1.0
     end_weight: NonNegativeFloat = 1.0
     end_emphasis: PositiveFloat = 10.0  # on the steps that do end an episode
+    dreamt_share: float = Field(default=0.0, ge=0, le=1)  # of the windows, which end in a dream
     batch_size: PositiveInt = 100
     window: int = Field(default=1000, ge=2)  # observations
     learning_rate: PositiveFloat = 1e-3
@@ -68,6 +70,7 @@ class WorldModelsSettings(SensesSettings):
     population: int = Field(default=64, ge=4)
     fitness_episodes: PositiveInt = 16
     initial_std: PositiveFloat = 0.1
+    weight_decay: float = Field(default=0.0, ge=0, lt=1)  # of the search's mean, per generation
     generations: NonNegativeInt = 1800  # in each round
 
     # Collecting
@@ -108,58 +111,73 @@ _FAST: dict[str, Any] = {
     "vector_layers": (64, 64),
     "image_coder": "patch",
     "patch_width": 256,
+    "latent_size": 16,
     "standardise": True,
-    "kl_weight": 1.0,
+    "kl_weight": 6.0,
     "kl_floor": 0.0,
     "vae_batch_size": 128,
     "vae_learning_rate": 2e-3,
-    "vae_updates": 8000,
-    "vae_refit_updates": 1000,
+    "vae_gradient_clip": 100.0,
+    "vae_updates": 4000,
+    "vae_refit_updates": 600,
+    "memory_size": 128,
     "embed_layers": (128,),
     "mixtures": 3,
     "residual": True,
+    "reward_weight": 0.3,
     "end_emphasis": 1.0,
+    "end_weight": 3.0,
+    "dreamt_share": 0.5,
     "batch_size": 96,
     "window": 33,
     "learning_rate": 3e-3,
     "final_learning_rate_factor": 0.1,
-    "rnn_updates": 2500,
-    "rnn_refit_updates": 1000,
+    "rnn_updates": 800,
+    "rnn_refit_updates": 700,
     "dream_ends": "chance",
     "dream_starts": "any",
-    "dream_steps": 40,
+    "dream_steps": 64,
     "fitness": "dream",
     "covariance": "diagonal",
     "population": 32,
     "fitness_episodes": 32,
-    "generations": 200,
-    "random_episodes": 200,
+    "initial_std": 0.05,
+    "weight_decay": 0.01,
+    "generations": 120,
+    "random_episodes": 160,
     "random_hold": 3.0,
-    "episodes_per_round": 50,
-    "rounds": 5,
+    "episodes_per_round": 96,
+    "exploration": 0.15,
+    "rounds": 12,
 }
+_FAST_CAR: dict[str, Any] = {**_FAST, **_CAR, "patience": 8, "episode_steps": 250}
 _FAST_DOOM: dict[str, Any] = {
     **_FAST,
     **_DOOM,
-    "end_weight": 5.0,
-    "random_episodes": 1200,
-    "episodes_per_round": 250,
+    "kl_weight": 15.0,
+    "vae_updates": 5000,
+    "vae_refit_updates": 0,
+    "reward_weight": 0.05,
+    "end_weight": 10.0,
+    "dreamt_share": 0.7,
+    "batch_size": 64,
+    "window": 49,
+    "rnn_updates": 1800,
+    # A fireball flies for a dozen decisions, and crossing the room takes twice as many.
+    "dream_steps": 48,
+    "random_hold": 10.0,
     "episode_steps": 525,
+    "initial_std": 0.1,
+    "weight_decay": 0.0,
+    "generations": 150,
+    "random_episodes": 1600,
+    "episodes_per_round": 320,
+    "exploration": 0.1,
+    "rounds": 5,
 }
-_FAST_CAR: dict[str, Any] = {
-    **_FAST,
-    **_CAR,
-    "latent_size": 16,
-    "vae_updates": 4000,
-    "rnn_updates": 1000,
-    "rnn_refit_updates": 600,
-    "reward_weight": 0.5,
-    "random_episodes": 96,
-    "episodes_per_round": 48,
-    "exploration": 0.2,
-    "patience": 25,
-    "episode_steps": 250,
-}
+# Monsters and fireballs keep to a band at the horizon. The rest is floor, ceiling and wall.
+_DOOM_VIEW = {"action_repeat": 4, "image_size": 16, "image_width": 64, "image_rows": (0.42, 0.68)}
+_CAR_VIEW = {"action_repeat": 4, "image_size": 32}
 _TINY: dict[str, Any] = {
     **_FAST,
     "vector_layers": (32,),
@@ -190,7 +208,10 @@ _TINY: dict[str, Any] = {
 
 def recipe(preset: str, env: EnvSettings) -> Recipe:
     is_doom, is_car = env.id == doom.TAKE_COVER, env.id.startswith(car_racing.PREFIX)
-    compute, train = ComputeSettings(), TrainSettings(evaluate_every=1, evaluation_episodes=10)
+    compute, train = (
+        ComputeSettings(),
+        TrainSettings(evaluate_every=1, evaluation_episodes=20 if is_doom else 5),
+    )
     if preset == "paper":
         values = _PAPER_DOOM if is_doom else _PAPER_CAR if is_car else {}
     elif preset == "tiny":
@@ -198,6 +219,6 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         env = env.with_defaults(image_size=16, shadows=False)
     else:
         values = _FAST_DOOM if is_doom else _FAST_CAR if is_car else _FAST
-        repeat = {"action_repeat": 4} if is_doom or is_car else {}
-        env = env.with_defaults(image_size=48, shadows=False, **repeat)
+        view = _DOOM_VIEW if is_doom else _CAR_VIEW if is_car else {"image_size": 32}
+        env = env.with_defaults(shadows=False, **view)
     return Recipe(env, WorldModelsSettings(**values), PolicyAlone(), compute, train)

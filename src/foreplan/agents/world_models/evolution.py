@@ -29,6 +29,8 @@ class Evolution:
 
     def tell(self, fitness: Tensor) -> dict[str, Tensor]:
         self._search.tell(list(zip(self._asked, (-fitness).tolist(), strict=True)))
+        # Under a noisy fitness the mean also wanders, until every output saturates.
+        self._search.mean[:] *= 1 - self._settings.weight_decay
         self._weights.copy_(torch.from_numpy(self._search.mean))
         if self._search.generation == self._settings.generations:
             self._restart()

@@ -1,7 +1,6 @@
 """The schedule of World Models: collect, fit V, fit M, evolve C, and perhaps again."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 from foreplan.agents.world_models.controller import Wandering
 from foreplan.agents.world_models.dream import Dream, moments
 from foreplan.agents.world_models.evolution import Evolution
+from foreplan.agents.world_models.latents import encoded
 from foreplan.agents.world_models.model import Network
 from foreplan.compute.hardware import Compute
-from foreplan.core.episode import Episode
 from foreplan.core.protocols import Policy, State
 from foreplan.core.settings import section
 from foreplan.core.streams import generator
@@ -23,28 +22,9 @@ from foreplan.planning.planners import Planner
 from foreplan.runtime.agent import Audition, Collect, Imagine, Learn, Phase
 
 _EPISODES_AT_ONCE = 16  # a game may be a process of its own
-_FRAMES_AT_ONCE = 512
 _FRAMES_FOR_SCALES = 4096
 _WHOLE_DREAMS = 100
-_WARM_UP_UPDATES = 50
-
-
-class _Latents:
-    """The stored episodes as V now sees them."""
-
-    def __init__(self, network: Network, compute: Compute, store: EpisodeStore) -> None:
-        self._network, self._compute = network, compute
-        self.store = EpisodeStore()
-        self.store.extend(map(self._encoded, store.since(0)))
-
-    @torch.no_grad()
-    def _encoded(self, episode: Episode) -> Episode:
-        parts, device = [], self._compute.device
-        for first in range(0, episode.decisions + 1, _FRAMES_AT_ONCE):
-            rows = slice(first, first + _FRAMES_AT_ONCE)
-            frames = {key: x[rows].to(device) for key, x in episode.observations.items()}
-            parts.append(torch.cat(self._network.vision(frames), -1).cpu())
-        return replace(episode, observations={"vector": torch.cat(parts)})
+_WARM_UP_SHARE = 0.05
 
 
 class WorldModelsLearner:
@@ -54,7 +34,7 @@ class WorldModelsLearner:
         settings = self._settings = network.settings
         self._network, self._compute, self._seed, self._explore = network, compute, seed, explore
         self._optimisers = {
-            "vision": Optimiser(network.vision, 1e-8, None),
+            "vision": Optimiser(network.vision, 1e-8, settings.vae_gradient_clip),
             "memory": Optimiser(network.memory, 1e-8, 1.0, clip_each=True),
         }
         self._evolution = Evolution(settings, network.controller.weights)
@@ -124,15 +104,17 @@ class WorldModelsLearner:
     ) -> dict[str, Tensor]:
         """The rate falls over the `first` updates, and again over each round's `later` ones."""
         optimiser = self._optimisers[part]
-        steps, later = optimiser.steps, max(later, 1)
-        share = steps / first if steps < first else (steps - first) % later / later
-        factor = 1 + (self._settings.final_learning_rate_factor - 1) * share
-        optimiser.step(terms.pop("total"), rate * factor * min((steps + 1) / _WARM_UP_UPDATES, 1))
+        done, count = optimiser.steps, first
+        if done >= first and later:
+            done, count = (done - first) % later, later
+        factor = 1 + (self._settings.final_learning_rate_factor - 1) * min(done / count, 1)
+        warmth = min((done + 1) / (_WARM_UP_SHARE * count), 1)
+        optimiser.step(terms.pop("total"), rate * factor * warmth)
         return {name: term.detach() for name, term in terms.items()}
 
     def _encoded(self, store: EpisodeStore) -> EpisodeStore:
         if self._latents is None or len(self._latents) != len(store):
-            self._latents, self._dream = _Latents(self._network, self._compute, store).store, None
+            self._latents, self._dream = encoded(self._network, store), None
             ended = any(episode.terminated for episode in self._latents.since(0))
             self._network.memory.has_seen_an_end.fill_(ended)
         return self._latents

@@ -14,6 +14,8 @@ from foreplan.nn.gaussian import Gaussian
 from foreplan.nn.layers import LSTMCell, mlp
 from foreplan.nn.scaling import ActionFeatures, Standardiser
 
+_LOG_STDS = -7, 1  # z is about standard normal; without bounds, a dream can run away
+
 
 class Mixture(NamedTuple):
     """Each latent dimension has a mixture of its own. All are [..., component, dimension]."""
@@ -74,7 +76,11 @@ class Memory(nn.Module):
         logits, means, log_stds = outputs[..., :size].unflatten(-1, self._shape).unbind(-3)
         if self.carried is not None:
             means = torch.addcmul(means, self.carried, latent[..., None, :])
-        return Mixture(logits, means, log_stds), outputs[..., size], outputs[..., -1]
+        return (
+            Mixture(logits, means, log_stds.clamp(*_LOG_STDS)),
+            outputs[..., size],
+            outputs[..., -1],
+        )
 
     def forward(
         self, latent: Tensor, hidden: Tensor, cell: Tensor, action: Tensor, noise: Tensor
@@ -95,11 +101,37 @@ class Memory(nn.Module):
         hidden, cell = map(torch.stack, zip(*states, strict=True))
         return hidden, cell
 
+    def _watch_then_dream(
+        self, latents: Tensor, actions: Tensor, source: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """The latent that each step read, and h after it.
+
+        From a random step on, a share of the windows read the model's own draws. It so learns what
+        follows from a dream's latents too, and its dreams stay as deadly as the world.
+        """
+        if not (share := self._settings.dreamt_share):
+            return latents, self.recall(latents, actions)[0]
+        steps, batch, size = latents.shape
+        chances = torch.rand(2, batch, 1, generator=source, device=source.device)
+        watched = torch.where(chances[0] < share, 1 + chances[1] * (steps - 1), steps)
+        noise = torch.randn(steps, batch, 2 * size, generator=source, device=source.device)
+        hidden = cell = latents.new_zeros(batch, self._settings.memory_size)
+        read, states = [], []
+        for time, (latent, action) in enumerate(zip(latents, actions, strict=True)):
+            if time:
+                mixture = Mixture(*(part.detach() for part in self._predict(hidden, read[-1])[0]))
+                own = mixture.sample(noise[time], self.temperature)
+                latent = torch.where(time < watched, latent, own)
+            hidden, cell = self.cell(self.read(latent, action), hidden, cell)
+            read.append(latent)
+            states.append(hidden)
+        return torch.stack(read), torch.stack(states)
+
     def losses(self, windows: Windows, source: torch.Generator) -> dict[str, Tensor]:
         """The windows' vectors hold each latent's means, then its standard deviations."""
         settings, latents = self._settings, draw_latents(windows.observations["vector"], source)
-        hidden, _ = self.recall(latents[:-1], windows.actions)
-        mixture, end, reward = self._predict(hidden, latents[:-1])
+        read, hidden = self._watch_then_dream(latents[:-1], windows.actions, source)
+        mixture, end, reward = self._predict(hidden, read)
         valid, ended = windows.valid[1:], windows.terminated
         emphasis = end.new_tensor(settings.end_emphasis)
         wrong_end = F.binary_cross_entropy_with_logits(
