@@ -66,10 +66,10 @@ def test_doom_counts_tics_to_a_death_and_leaves_nothing_behind(tmp_path, monkeyp
 
 
 def test_car_racing_gives_the_frames_and_rewards_of_the_plain_environment():
-    with game(CAR, action_repeat=3, max_steps=12) as env, closing(gym.make(CAR, 12)) as plain:
+    with game(CAR, action_repeat=3, max_steps=120) as env, closing(gym.make(CAR, 120)) as plain:
         ours, theirs = play(env, ACTIONS[CAR]), play(plain, ACTIONS[CAR])
     assert np.array_equal(ours[0], theirs[0][2::3])
-    assert ours[1] == pytest.approx(np.reshape(theirs[1], (4, 3)).sum(1))
+    assert ours[1] == pytest.approx(np.reshape(theirs[1], (40, 3)).sum(1))
 
 
 def test_simple_plays_atari_by_the_100k_protocol(capfd):

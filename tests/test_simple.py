@@ -9,8 +9,9 @@ import foreplan as fp
 from foreplan.agents.simple import ppo
 from foreplan.agents.simple.blocks import choose
 from foreplan.agents.simple.config import SimPLeSettings
-from foreplan.agents.simple.frames import Frames
-from foreplan.core.observations import ObservationSpace, Part
+from foreplan.agents.simple.frames import from_patches, to_patches
+from foreplan.agents.simple.pixels import PixelHead
+from foreplan.core.episode import Episode
 from foreplan.core.streams import generator
 from foreplan.data.episode_files import read_episode
 from foreplan.data.store import EpisodeStore
@@ -81,13 +82,31 @@ def test_choices_follow_the_softmax():
     assert choose(chances.log(), torch.zeros(3)) == 1
 
 
-def test_frames_keep_every_pixel_in_its_place():
-    part = Part(path=(), kind="image", shape=(12, 8, 3))
-    space = ObservationSpace(parts=[part], image_size=12, image_width=8)
-    frames = Frames(SimPLeSettings(patch_size=4), space)
+def test_patches_keep_every_pixel_in_its_place():
     images = torch.randint(256, (2, 12, 8, 3), generator=generator(0), dtype=torch.uint8)
-    assert torch.equal(frames.to_images(frames.from_images(images)), images)
-    assert torch.equal(frames.from_images(images)[1, 2, 1], images[1, 8:, 4:].flatten())
+    assert torch.equal(from_patches(to_patches(images, 4), 4), images)
+    assert torch.equal(to_patches(images, 4)[1, 2, 1], images[1, 8:, 4:].flatten())
+
+
+def test_a_sure_shift_moves_the_frame():
+    head = PixelHead(SimPLeSettings(pixel_logits="moved", reach=1, levels=16), 4, 3)
+    frame = torch.randint(16, (2, 12, 8, 3), generator=generator(0), dtype=torch.uint8)
+    with torch.no_grad():
+        head.layers[0].bias.zero_()[-1] = 100  # read one row down and one column right
+    pixels = head(torch.zeros(2, 3, 2, 96), frame)
+    assert torch.equal(pixels.likeliest()[:, :-1, :-1], frame[:, 1:, 1:])
+    assert pixels.surprise(pixels.likeliest()).max() < SimPLeSettings().loss_clip
+
+
+def test_windows_drawn_around_rewards_weigh_back_to_the_true_rate():
+    rewards = (torch.arange(1000) % 50 == 7).double()
+    frames = {"vector": torch.zeros(1001, 1)}
+    (store := EpisodeStore()).extend(
+        [Episode(frames, torch.zeros(1000), rewards, False, 1000, 0)] * 2
+    )
+    windows, weights = store.sample_rewarded(20_000, 5000, 3, generator(0))
+    assert windows.rewards.sum(0).mean() > 0.25
+    assert (windows.rewards * weights).mean() == pytest.approx(0.02, rel=0.05)
 
 
 def test_paper_builds_and_takes_a_step(tmp_path):

@@ -124,9 +124,8 @@ def resize(
     if image.shape[:2] == (height, width):
         return image
     planes = [image] if image.shape[2] == 3 else np.moveaxis(image, -1, 0)
-    return np.dstack(
-        [Image.fromarray(p).resize((width, height), Image.Resampling.BOX) for p in planes]
-    )
+    small = (Image.fromarray(p).resize((width, height), Image.Resampling.BOX) for p in planes)
+    return np.dstack([np.asarray(each) for each in small])
 
 
 def stack(observations: Sequence[Observation]) -> Observation:

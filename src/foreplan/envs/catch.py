@@ -16,6 +16,7 @@ class Catch(gym.Env[NDArray[np.uint8], np.int64]):
         side = _CELLS * _CELL_PIXELS
         self.observation_space = gym.spaces.Box(0, 255, (side, side, 1), np.uint8)
         self.action_space = gym.spaces.Discrete(3)  # left, stay, right
+        self._paddle = self._row = self._column = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

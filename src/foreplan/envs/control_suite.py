@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -37,7 +38,8 @@ def register() -> None:
             importlib.import_module("dm_control.mujoco")
         except (ImportError, AttributeError):  # the library is there, but has no driver
             os.environ["MUJOCO_GL"] = "disable"
-    importlib.import_module("shimmy")
+    with warnings.catch_warnings():  # the suite turns on every library's deprecation warnings
+        importlib.import_module("shimmy")
     # MuJoCo remarks on the suite's own model files at every load, which no user can mend.
     logging.getLogger("absl").addFilter(lambda record: "settotalmass" not in record.getMessage())
 

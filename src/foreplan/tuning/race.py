@@ -24,6 +24,7 @@ _NEW_PER_ROUND = 12
 _PROMOTED_PER_ROUND = 4
 _PARENTS = 4
 _FIRST_RESERVE = 0.25  # of the time left, until a round has shown what playing costs
+_SHARE_TO_CONFIRM = 0.5  # of the reserve; the last promotions have the rest
 _GLANCE_SECONDS, _TIMING_SECONDS = 0.08, 1.0
 _PROBES = ((1, 16), (3, 16), (2, 256))  # iterations and population, to learn what costs time
 
@@ -55,8 +56,11 @@ class Race:
         while self._round < (_MOST_ROUNDS if self._limit else ROUNDS) and self._do_round(goal):
             self._round += 1
         # With a budget the first runner is the smallest planner, in case no other fits in the end.
-        last = [*self._promoted(goal), *self._runners[: isinstance(goal, BestInTime)]]
-        self._play([(runner, self._all) for runner in last], regardless=True)
+        smallest = self._runners[: isinstance(goal, BestInTime)]
+        self._play([(runner, self._all) for runner in smallest], regardless=True)
+        self._reserve *= _SHARE_TO_CONFIRM
+        last = [(runner, self._all) for runner in self._promoted(goal)]
+        self._play(last, regardless=len(self._finishers()) <= len(smallest))
         contenders = self._finishers()
         if isinstance(goal, BestInTime) or not contenders:
             contenders.append(Runner({}, self._baseline, baseline_timing, [0.0] * self._all))
@@ -126,9 +130,10 @@ class Race:
         def is_new(planner: Planner) -> bool:
             return planner not in self._seen and admits(planner)
 
-        near = _NEW_PER_ROUND * min(round_index, 3) // 4
+        points = [each.point for each in leaders] or [self._space.usual()]
+        near = _NEW_PER_ROUND * (2 + min(round_index, 1)) // 4
         proposed: list[tuple[Point, Planner]] = []
-        for parents, total in (([each.point for each in leaders], near), ([], _NEW_PER_ROUND)):
+        for parents, total in ((points, near), ([], _NEW_PER_ROUND)):
             for each in islice(self._space.draw(source, parents, is_new), total - len(proposed)):
                 self._seen.add(each[1])
                 proposed.append(each)

@@ -52,6 +52,12 @@ class Space:
         algorithm = changes["algorithm"]
         return revise(baseline, {"algorithm": algorithm, **shareable(changes, algorithm)})
 
+    def usual(self) -> Point:
+        """Where the search first looks: a small, smooth CEM that goes on from its last plan."""
+        sizes = {"population": 64, "elite_share": 0.12, "iterations": 3}
+        habits = {"noise_colour": 1, "warm_start": True, "initial_std": 1}
+        return self.smallest() | sizes | habits | {"horizon": self._baseline.horizon}
+
     def smallest(self) -> Point:
         return {name: ladder[0] for name, ladder in self.ladders.items()}
 

@@ -66,4 +66,4 @@ def drop(maps: Tensor, rate: float, source: torch.Generator | None) -> Tensor:
 def choose(logits: Tensor, noise: Tensor) -> Tensor:
     """A draw from softmax(logits), given standard normal noise. Zero noise gives the likeliest."""
     gumbel = -(-torch.special.ndtr(noise).clamp(1e-7, 1 - 1e-7).log()).log()
-    return (logits.float() + gumbel).argmax(-1)
+    return torch.argmax(logits.float() + gumbel, -1)

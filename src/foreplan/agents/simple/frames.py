@@ -56,5 +56,5 @@ def to_patches(images: Tensor, patch: int) -> Tensor:
 
 def from_patches(patches: Tensor, patch: int) -> Tensor:
     batch, rows, columns, _ = patches.shape
-    bands = patches.unflatten(3, (patch, -1)).transpose(2, 3)
+    bands = patches.reshape(batch, rows, columns, patch, -1).transpose(2, 3)
     return bands.reshape(batch, rows * patch, columns * patch, -1)

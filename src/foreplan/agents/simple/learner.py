@@ -13,18 +13,17 @@ from foreplan.agents.simple.model import Network
 from foreplan.agents.simple.video_loss import StepLoss, window_losses
 from foreplan.compute.hardware import Compute
 from foreplan.core.protocols import Policy
-from foreplan.core.settings import section
-from foreplan.core.tensor_files import prefixed
 from foreplan.data.store import EpisodeStore, Windows
 from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.planners import Planner
 from foreplan.runtime.agent import Collect, Learn, Phase
+from foreplan.runtime.learners import Resumable
 
 _FRAMES_FOR_SCALES = 256
 _RATE_WARM_UP = 0.05  # as a share of `warm_up_updates`
 
 
-class SimPLeLearner:
+class SimPLeLearner(Resumable):
     def __init__(
         self, network: Network, compute: Compute, explore: Callable[[Planner], Policy]
     ) -> None:
@@ -41,7 +40,8 @@ class SimPLeLearner:
         self._step_loss = compute.repeated(StepLoss(settings, network.video), fits)
         self._imagine = compute.repeated(network.video, dreams)
         self._act = compute.repeated(network.policy, dreams)
-        self._judge = compute.repeated(network.policy, dreams)
+        self._judge = compute.repeated(network.policy, dreams)  # on minibatches, with gradients
+        super().__init__(network, self._optimisers)
         self.rounds, self._history = settings.rounds, settings.frames - 1
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Phase]:
@@ -159,14 +159,3 @@ class SimPLeLearner:
                 rate = settings.policy_learning_rate * pace
                 self._optimisers["policy"].step(terms.pop("total"), rate)
         return {name: term.detach() for name, term in terms.items()}
-
-    def snapshot(self) -> dict[str, Tensor]:
-        tensors = prefixed("network", self._network.state_dict())
-        for name, optimiser in self._optimisers.items():
-            tensors |= prefixed(name, optimiser.snapshot())
-        return tensors
-
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._network.load_state_dict(section(snapshot, "network"))
-        for name, optimiser in self._optimisers.items():
-            optimiser.restore(section(snapshot, name))

@@ -58,4 +58,4 @@ def stack_and_shift(frames: Tensor, count: int, reach: int, source: torch.Genera
     """[time + count − 1, batch, side, side, channels] to stacks, each moved by up to `reach`."""
     steps = len(frames) - count + 1
     stacks = torch.cat([frames[first : first + steps] for first in range(count)], -1).flatten(0, 1)
-    return shifted(stacks, reach, source).unflatten(0, (steps, -1))
+    return shifted(stacks, reach, source).view(steps, -1, *stacks.shape[1:])

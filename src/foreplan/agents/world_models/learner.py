@@ -1,7 +1,6 @@
 """The schedule of World Models: collect, fit V, fit M, evolve C, and perhaps again."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,13 +12,12 @@ from foreplan.agents.world_models.latents import encoded
 from foreplan.agents.world_models.model import Network
 from foreplan.compute.hardware import Compute
 from foreplan.core.protocols import Policy, State
-from foreplan.core.settings import section
 from foreplan.core.streams import generator
-from foreplan.core.tensor_files import prefixed
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.planners import Planner
 from foreplan.runtime.agent import Audition, Collect, Imagine, Learn, Phase
+from foreplan.runtime.learners import Resumable
 
 _EPISODES_AT_ONCE = 16  # a game may be a process of its own
 _FRAMES_FOR_SCALES = 4096
@@ -27,7 +25,7 @@ _WHOLE_DREAMS = 100
 _WARM_UP_SHARE = 0.05
 
 
-class WorldModelsLearner:
+class WorldModelsLearner(Resumable):
     def __init__(
         self, network: Network, compute: Compute, seed: int, explore: Callable[[Planner], Policy]
     ) -> None:
@@ -38,6 +36,7 @@ class WorldModelsLearner:
             "memory": Optimiser(network.memory, 1e-8, 1.0, clip_each=True),
         }
         self._evolution = Evolution(settings, network.controller.weights)
+        super().__init__(network, {**self._optimisers, "evolution": self._evolution})
         self.rounds = settings.rounds
         # What follows from the weights and the episodes is made when first needed, never stored.
         self._latents: EpisodeStore | None = None
@@ -57,17 +56,14 @@ class WorldModelsLearner:
         if settings.fitness == "real":
             episodes, tell = settings.fitness_episodes, self._evolution.tell
             evolve = Audition(settings.generations, episodes, self._ask, tell, settings.patience)
+        dream_pays = settings.reward_head or settings.fitness == "dream"
         return [
             *(Collect(batch, policy, patience=settings.patience) for batch in batches),
             Learn(settings.vae_updates if first else settings.vae_refit_updates, self._fit_vision),
             Learn(settings.rnn_updates if first else settings.rnn_refit_updates, self._fit_memory),
             evolve,
-            *([Imagine(self.whole_dreams)] if self._dream_pays else []),
+            *([Imagine(self.whole_dreams)] if dream_pays else []),
         ]
-
-    @cached_property
-    def _dream_pays(self) -> bool:
-        return self._settings.reward_head or self._settings.fitness == "dream"
 
     def _fit_vision(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
         settings, vision = self._settings, self._network.vision
@@ -143,14 +139,3 @@ class WorldModelsLearner:
 
     def _whole(self, store: EpisodeStore) -> int:
         return self._settings.episode_steps or int(store.lengths.max())
-
-    def snapshot(self) -> dict[str, Tensor]:
-        tensors = prefixed("network", self._network.state_dict())
-        for name, part in (*self._optimisers.items(), ("evolution", self._evolution)):
-            tensors |= prefixed(name, part.snapshot())
-        return tensors
-
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._network.load_state_dict(section(snapshot, "network"))
-        for name, part in (*self._optimisers.items(), ("evolution", self._evolution)):
-            part.restore(section(snapshot, name))

@@ -116,7 +116,7 @@ class Memory(nn.Module):
         watched = torch.where(chances[0] < share, 1 + chances[1] * (steps - 1), steps)
         noise = torch.randn(steps, batch, 2 * size, generator=source, device=source.device)
         hidden = cell = latents.new_zeros(batch, self._settings.memory_size)
-        read, states = [], []
+        read, states = list[Tensor](), list[Tensor]()
         for time, (latent, action) in enumerate(zip(latents, actions, strict=True)):
             if time:
                 mixture = Mixture(*(part.detach() for part in self._predict(hidden, read[-1])[0]))
