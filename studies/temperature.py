@@ -21,7 +21,7 @@ for temperature in TEMPERATURES:
     network.memory.temperature = temperature
     network.controller.weights.zero_()
     learner = run.agent.learner()
-    for generation in range(run.settings.agent.generations):
+    for generation in range(run.settings.agent.rounds * run.settings.agent.generations):
         learner.evolve_in_dream(store, generator("temperature", generation))
     dreamt = learner.whole_dreams(store, generator("temperature")).tolist()
     for episode, returns in enumerate(zip(dreamt, fp.evaluate(run, 100).returns, strict=True)):

@@ -137,36 +137,41 @@ _FAST: dict[str, Any] = {
     "bit_flips": 0.03,
     "prior_share": 0.0,
     "latent_share": 1.0,
-    "batch_size": 32,
-    "predicted_frames": 2,
+    "batch_size": 24,
+    "predicted_frames": 3,
     "rewarded_share": 0.25,
     "image_shift": 2,
-    "pixel_weight": 0.3,
+    "pixel_weight": 0.7,
     "prior_weight": 0.01,
     "optimiser": "muon",
     "learning_rate": 4e-3,
-    "warm_up_updates": 5000,
-    "model_updates": 2000,
-    "model_refit_updates": 1500,
+    "warm_up_updates": 6000,
+    "model_updates": 2500,
+    "model_refit_updates": 2200,
     "policy_convs": ((32, 3, 2), (48, 3, 1), (48, 3, 2)),
     "policy_width": 256,
     "discount": 0.95,
     "gae_lambda": 0.9,
     "clip": 0.2,
+    "entropy_weight": 0.04,
     "value_weight": 0.5,
     "policy_learning_rate": 7e-4,
     "epochs": 2,
     "minibatch_size": 256,
-    "rollouts": 96,
-    "rollout_steps": 8,
-    "start_decisions": 25_600,
-    "dream_updates": 150,
+    "rollouts": 192,
+    "rollout_steps": 4,
+    "start_decisions": 51_200,
+    "dream_updates": 300,
     "dream_factors": (),
-    "real_updates": 2,
+    "real_updates": 4,
     "real_windows": 32,
     "real_window_steps": 64,
+    "decisions_per_round": 12_800,
     "final_learning_rate_factor": 0.25,
+    "rounds": 8,
 }
+# Exactly a quarter of each side, so that a sprite's usual step of four pixels is one.
+_ATARI_VIEW = {"image_size": 52, "image_width": 40, "image_rows": (0, 0.99)}
 _TINY: dict[str, Any] = {
     **_FAST,
     "frames": 2,
@@ -200,7 +205,7 @@ _TINY: dict[str, Any] = {
 
 
 def recipe(preset: str, env: EnvSettings) -> Recipe:
-    if atari.title(env.id):
+    if is_atari := atari.title(env.id):
         env = env.with_defaults(sticky_actions=0, grey=preset != "paper")
     if preset == "paper":
         env = env.with_defaults(image_size=105, image_width=80)
@@ -210,5 +215,5 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         return Recipe(
             env, SimPLeSettings(**_TINY), PolicyAlone(), ComputeSettings(precision="fp32")
         )
-    env = env.with_defaults(image_size=48, shadows=False)
+    env = env.with_defaults(shadows=False, **(_ATARI_VIEW if is_atari else {"image_size": 48}))
     return Recipe(env, SimPLeSettings(**_FAST), PolicyAlone(), ComputeSettings())

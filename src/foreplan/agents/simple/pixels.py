@@ -15,7 +15,7 @@ from foreplan.nn.layers import mlp
 
 _CHANGE_GAIN = 1 / 8  # of all levels, for an output of one
 # Fixed, since a learned one falls where things move, and the model then never learns to move them.
-_SHARPNESS = 4.5
+_SHARPNESS = 7.5
 _FIRST_STILLNESS = 4.0  # the logit of no shift
 
 
@@ -63,7 +63,8 @@ class PixelHead(nn.Module):
         moved = (mix[..., None] * self._shifted(latest)).sum(-2)
         peak = from_patches(moved + _CHANGE_GAIN * self._levels * change, self._patch)
         distances = _levels(self._levels, latest.device) - peak.flatten()
-        return PixelLogits(-_SHARPNESS * distances.square(), latest.shape)
+        # Linear far from the peak: in doubt the model then draws a median, where a mean would blur.
+        return PixelLogits(-_SHARPNESS * (distances.square() + 0.25).sqrt(), latest.shape)
 
     def _shifted(self, frames: Tensor) -> Tensor:
         """[batch, rows, columns, shift, a patch's values]"""

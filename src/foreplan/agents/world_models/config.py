@@ -150,7 +150,26 @@ _FAST: dict[str, Any] = {
     "exploration": 0.15,
     "rounds": 12,
 }
-_FAST_CAR: dict[str, Any] = {**_FAST, **_CAR, "patience": 8, "episode_steps": 250}
+# The dream rewards speed and hardly knows a spin, so the car's fitness is real.
+_FAST_CAR: dict[str, Any] = {
+    **_FAST,
+    **_CAR,
+    "memory_size": 32,
+    "embed_layers": (64,),
+    "end_weight": 1.0,
+    "dreamt_share": 0.0,
+    "rnn_refit_updates": 300,
+    "episode_steps": 250,
+    "fitness": "real",
+    "population": 16,
+    "fitness_episodes": 1,
+    "initial_std": 0.15,
+    "weight_decay": 0.005,
+    "generations": 25,
+    "episodes_per_round": 32,
+    "patience": 12,
+    "rounds": 3,
+}
 _FAST_DOOM: dict[str, Any] = {
     **_FAST,
     **_DOOM,
@@ -208,10 +227,8 @@ _TINY: dict[str, Any] = {
 
 def recipe(preset: str, env: EnvSettings) -> Recipe:
     is_doom, is_car = env.id == doom.TAKE_COVER, env.id.startswith(car_racing.PREFIX)
-    compute, train = (
-        ComputeSettings(),
-        TrainSettings(evaluate_every=1, evaluation_episodes=20 if is_doom else 5),
-    )
+    planner, compute = PolicyAlone(), ComputeSettings()
+    train = TrainSettings(evaluate_every=1, evaluation_episodes=20 if is_doom else 4)
     if preset == "paper":
         values = _PAPER_DOOM if is_doom else _PAPER_CAR if is_car else {}
     elif preset == "tiny":
@@ -221,4 +238,6 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         values = _FAST_DOOM if is_doom else _FAST_CAR if is_car else _FAST
         view = _DOOM_VIEW if is_doom else _CAR_VIEW if is_car else {"image_size": 32}
         env = env.with_defaults(shadows=False, **view)
-    return Recipe(env, WorldModelsSettings(**values), PolicyAlone(), compute, train)
+        if is_car:  # which never meets a drawn z, and so reads the mean
+            planner = PolicyAlone(model_noise=0)
+    return Recipe(env, WorldModelsSettings(**values), planner, compute, train)
