@@ -37,6 +37,13 @@ def test_the_example_study_resolves(line_run):
     assert (len(forecast.arms), len(forecast.hypotheses)) == (5, 1)
 
 
+def test_the_example_study_of_world_models_resolves(monkeypatch):
+    pytest.importorskip("vizdoom")
+    monkeypatch.chdir(ROOT)
+    [text] = blocks("docs/world-models.md", "toml")
+    assert len(fp.plan_study(tomllib.loads(text)).arms) == 2
+
+
 def test_the_projects_studies_name_runs_that_exist():
     for path in [*ROOT.glob("studies/*.toml"), *ROOT.glob("benchmarks/*.toml")]:
         spec, root = read_spec(path)

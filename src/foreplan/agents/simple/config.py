@@ -53,6 +53,9 @@ class SimPLeSettings(Settings):
 
     # Its latent
     stochastic: bool = True
+    late_latent: bool = (
+        False  # it enters after the middle convolutions, and only the pixels read it
+    )
     tokens: PositiveInt = 16
     token_bits: int = Field(default=8, ge=1, le=10)
     posterior_width: PositiveInt = 96
@@ -128,6 +131,7 @@ _FAST: dict[str, Any] = {
     "reward_width": 64,
     "dream_reward": "expected",
     "end_head": True,
+    "late_latent": True,
     "tokens": 3,
     "token_bits": 4,
     "posterior_width": 32,
@@ -137,17 +141,17 @@ _FAST: dict[str, Any] = {
     "bit_flips": 0.03,
     "prior_share": 0.0,
     "latent_share": 1.0,
-    "batch_size": 24,
-    "predicted_frames": 3,
-    "rewarded_share": 0.25,
+    "batch_size": 20,
+    "predicted_frames": 4,
+    "rewarded_share": 0.4,
     "image_shift": 2,
     "pixel_weight": 0.7,
     "prior_weight": 0.01,
     "optimiser": "muon",
     "learning_rate": 4e-3,
-    "warm_up_updates": 6000,
-    "model_updates": 2500,
-    "model_refit_updates": 2200,
+    "warm_up_updates": 4000,
+    "model_updates": 2000,
+    "model_refit_updates": 2000,
     "policy_convs": ((32, 3, 2), (48, 3, 1), (48, 3, 2)),
     "policy_width": 256,
     "discount": 0.95,
@@ -161,7 +165,7 @@ _FAST: dict[str, Any] = {
     "rollouts": 192,
     "rollout_steps": 4,
     "start_decisions": 51_200,
-    "dream_updates": 300,
+    "dream_updates": 250,
     "dream_factors": (),
     "real_updates": 4,
     "real_windows": 32,

@@ -44,14 +44,15 @@ class StepLoss(nn.Module):
         dropout: torch.Generator | None,
     ) -> tuple[dict[str, Tensor], Tensor]:
         settings, model, terms = self._settings, self.model, {}
-        *skips, middle = model.encode(stack, action, dropout)
+        encoded = model.encode(stack, action, dropout)
+        middle = encoded[-1]
         if settings.stochastic:
             seen = model.frames(torch.stack([stack[:, -1], target], 1), model.posterior.patch)
             values = model.posterior(seen, model.action_features(action))
             terms["prior"] = model.prior.surprise(middle, values)
             informed = model.latent(middle, self._bits(values, middle, chances))
             middle = torch.where(chances.given[:, None, None, None], informed, middle)
-        pixels, reward_logits, end = model.decode(stack, action, skips, middle, dropout)
+        pixels, reward_logits, end = model.decode(stack, action, encoded, middle, dropout)
         # Clipped, so that the easy background stops drawing on the gradient.
         terms["pixels"] = (pixels.surprise(target) - settings.loss_clip).relu().mean((1, 2, 3))
         terms["reward"] = F.cross_entropy(reward_logits, reward.sign().long() + 1, reduction="none")
