@@ -1,13 +1,18 @@
 """Doom, CarRacing and Atari, as foreplan wraps them."""
 
 import importlib.util
+import os
+import shutil
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from subprocess import PIPE, Popen, run
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from helpers import wait_until
 
 import foreplan as fp
 from foreplan.envs.atari_scores import human_normalised
@@ -63,6 +68,27 @@ def test_doom_counts_tics_to_a_death_and_leaves_nothing_behind(tmp_path, monkeyp
     assert sum(rewards) == sum(info["simulator_steps"] for info in infos) == tics
     assert terminated[-1] and not truncated[-1] and frames[-1].any()
     assert not engine.is_running() and not list(Path().iterdir())
+
+
+@pytest.mark.skipif(not shutil.which("pgrep"), reason="needs pgrep and pkill")
+def test_a_killed_process_takes_its_doom_engine_along(tmp_path):
+    pytest.importorskip("vizdoom")
+    script = (
+        "from foreplan.envs.make import EnvSettings, make_env\n"
+        f"(env := make_env(EnvSettings(id='{DOOM}'))).reset()\n"
+        "print(env.unwrapped.game.get_instance_id(), flush=True); input()"
+    )
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path)}, "text": True}
+    with Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE, **options) as process:
+        name = process.stdout.readline().strip()
+
+        def traces():
+            engines = run(["pgrep", "-f", f"viz_instance_id {name}"], capture_output=True).stdout
+            return bool(engines), any(tmp_path.iterdir()), any(Path("/dev/shm").glob(f"*{name}"))
+
+        assert traces()[:2] == (True, True)
+        process.kill()
+    wait_until(lambda: not any(traces()), 20)
 
 
 def test_car_racing_gives_the_frames_and_rewards_of_the_plain_environment():

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from helpers import same_weights, train_run
-from test_agent_contract import Stop, stop_after
+from test_agent_contract import LEARNS, Stop, stop_after
+from test_logs import line_arrays
 
 import foreplan as fp
 from foreplan.agents.world_models.config import WorldModelsSettings, recipe
@@ -142,3 +144,17 @@ def test_the_report_and_a_study_set_the_controller_beside_others(tmp_path):
 def test_outputs_that_do_not_fit_the_actions_are_refused(tmp_path, change):
     with pytest.raises(fp.ForeplanError, match="does not fit this task"):
         train("Line", tmp_path, change)
+
+
+def test_it_learns_to_control_from_logs_alone(tmp_path):
+    np.savez(tmp_path / "line.npz", **line_arrays(60, 24))
+    changes = LEARNS["world-models"] | {"train.fit_updates": 300, "train.fit_rounds": 1}
+    logs, out = tmp_path / "line.npz", tmp_path / "run"
+    run = fp.fit("world-models", logs, out, preset="tiny", overrides=changes).run
+    policy, x = run.policy(), np.array([3.0])
+    for _ in range(8):
+        x += policy.act(x)
+    assert abs(x[0]) < 1
+    dream = fp.DreamEnv(run)  # which starts from the logs' episodes
+    before, _ = dream.reset(seed=0)
+    assert dream.step([0.9])[0] - before == pytest.approx(0.9, abs=0.4)

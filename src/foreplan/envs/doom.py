@@ -1,6 +1,8 @@
 """ViZDoom's scenarios, seen through the screen alone."""
 
 import importlib
+import os
+import subprocess
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 from threading import Lock
@@ -15,6 +17,8 @@ PREFIX = "Vizdoom"
 TAKE_COVER = "VizdoomTakeCover-v1"
 _MOST_TICS = 2100  # for a scenario with no timeout of its own; a minute of play
 _starting = Lock()  # the working directory is shared by all threads
+# An engine outlives a process that is killed, as workers are. This shell waits for our end.
+_UNDERTAKER = 'read _; pkill -KILL -f "viz_instance_id $1"; rm -rf "$2" /dev/shm/ViZDoom*"$1"'
 
 
 class Doom(Game):
@@ -26,14 +30,25 @@ class Doom(Game):
         super().__init__(env, repeat, limit or self._engine.get_episode_timeout() or _MOST_TICS)
         self.observation_space = env.observation_space["screen"]
         self._litter = TemporaryDirectory(prefix="foreplan-doom-")
+        self._undertaker: subprocess.Popen[bytes] | None = None
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         if not self._engine.is_running():
-            # The engine writes its files where it starts.
-            with _starting, chdir(self._litter.name):
-                self._engine.init()
+            self._start_engine()
         self._frame = self.env.reset(seed=seed, options=options)[0]["screen"]
         return self._frame
+
+    def _start_engine(self) -> None:
+        with _starting, chdir(self._litter.name):  # it writes its files where it starts
+            self._engine.init()
+        if os.name == "posix":
+            self._undertaker = subprocess.Popen(
+                ["sh", "-c", _UNDERTAKER, "sh", self._engine.get_instance_id(), self._litter.name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
 
     def _hold(self, action: Any, steps: int) -> Held:
         self._core.frame_skip, before = steps, self._engine.get_episode_time()
@@ -47,3 +62,7 @@ class Doom(Game):
     def close(self) -> None:
         super().close()
         self._litter.cleanup()
+        if (undertaker := self._undertaker) is not None:
+            undertaker.kill()
+            undertaker.communicate()
+            self._undertaker = None
