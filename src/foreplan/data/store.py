@@ -154,7 +154,7 @@ class EpisodeStore:
     def sample_rewarded(
         self, count: int, rewarded: int, steps: int, source: torch.Generator, history: int = 0
     ) -> tuple[Windows, Tensor]:
-        """Windows of which `rewarded` hold a reward other than zero, and weights that undo that."""
+        """Windows of which `rewarded` hold a reward other than zero, and weights to undo that."""
 
         def draw(limit: int, size: int) -> NDArray[Any]:
             drawn = torch.randint(limit, (size,), generator=source, device=source.device)

@@ -21,7 +21,7 @@ from foreplan.planning.planners import PolicyAlone
 from foreplan.runtime.agent import Recipe
 
 Chance = Annotated[float, Field(ge=0, le=1)]
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 Conv = tuple[PositiveInt, PositiveInt, PositiveInt]  # channels, kernel, stride
 
 
@@ -44,8 +44,8 @@ class SimPLeSettings(Settings):
     pixel_layers: tuple[PositiveInt, ...] = ()  # before the logits
     pixel_logits: Literal["free", "moved"] = "free"
     reach: NonNegativeInt = 2  # of `moved`: the longest shift, in pixels
-    dropout: Dropout = 0.15
-    middle_dropout: Dropout = 0.5
+    dropout: Share = 0.15
+    middle_dropout: Share = 0.5
     reward_width: PositiveInt = 128
     reward_pooling: Literal["mean", "max"] = "mean"
     dream_reward: Literal["likeliest", "expected"] = "likeliest"
@@ -53,9 +53,7 @@ class SimPLeSettings(Settings):
 
     # Its latent
     stochastic: bool = True
-    late_latent: bool = (
-        False  # it enters after the middle convolutions, and only the pixels read it
-    )
+    late_latent: bool = False  # it enters after the middle convolutions, for the pixels alone
     tokens: PositiveInt = 16
     token_bits: int = Field(default=8, ge=1, le=10)
     posterior_width: PositiveInt = 96
@@ -69,7 +67,7 @@ class SimPLeSettings(Settings):
     # Fitting it
     batch_size: PositiveInt = 4
     predicted_frames: PositiveInt = 6
-    rewarded_share: Dropout = 0.0  # of a batch, drawn around rewards and weighted back
+    rewarded_share: Share = 0.0  # of a batch, drawn around rewards and weighted back
     image_shift: NonNegativeInt = 0
     loss_clip: NonNegativeFloat = 0.03
     pixel_weight: PositiveFloat = 1.0
@@ -216,8 +214,7 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         return Recipe(env, SimPLeSettings(), PolicyAlone(), ComputeSettings())
     if preset == "tiny":
         env = env.with_defaults(image_size=16, shadows=False)
-        return Recipe(
-            env, SimPLeSettings(**_TINY), PolicyAlone(), ComputeSettings(precision="fp32")
-        )
+        compute = ComputeSettings(precision="fp32")
+        return Recipe(env, SimPLeSettings(**_TINY), PolicyAlone(), compute)
     env = env.with_defaults(shadows=False, **(_ATARI_VIEW if is_atari else {"image_size": 48}))
     return Recipe(env, SimPLeSettings(**_FAST), PolicyAlone(), ComputeSettings())

@@ -22,10 +22,8 @@ class Posterior(nn.Module):
         super().__init__()
         width, pooled = settings.posterior_width, 0
         self.embed = nn.Linear(2 * patch**2 * frames.channels, width)
-        self.positions, self.action = (
-            Positions(frames.grid(patch), width),
-            Injection(actions, width),
-        )
+        self.positions = Positions(frames.grid(patch), width)
+        self.action = Injection(actions, width)
         self.convs, self.attentions = nn.ModuleList(), nn.ModuleList()
         for channels, kernel, stride in settings.posterior_convs:
             self.convs.append(Shrink(width, channels, kernel, stride))
@@ -42,13 +40,9 @@ class Posterior(nn.Module):
             places = maps.flatten(1, 2)
             weights = attention(places).mT.softmax(-1)
             pooled += [places.mean(1), (weights @ places).flatten(1)]
-        values: Tensor = self.head(self.norm(torch.cat(pooled, -1)))
+        values: Tensor = self.head(self.norm(torch.cat(pooled, -1))).float()
         # Left alone, every bit settles on one sign before the decoder has learned to read it.
-        return (
-            F.layer_norm(values.float().T, (len(values),)).T * _SURE
-            if self._balanced
-            else values.float()
-        )
+        return F.layer_norm(values.T, (len(values),)).T * _SURE if self._balanced else values
 
 
 class Prior(nn.Module):
