@@ -60,7 +60,12 @@ LEARNS = {
     "simple": {
         "agent.decisions_per_round": 1120,
         "agent.model_updates": 500,
-        "agent.model_refit_updates": 100,
+        "agent.model_refit_updates": 200,
+        "agent.pixel_logits": "free",
+        "agent.pixel_weight": 10,
+        "agent.image_shift": 0,
+        "agent.entropy_weight": 0.02,
+        "agent.rounds": 3,
         "agent.warm_up_updates": 400,
         "agent.learning_rate": 0.005,
         "agent.rollouts": 64,

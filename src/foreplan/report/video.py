@@ -15,13 +15,16 @@ def dream_video(dream: Dream) -> bytes:
     """What happened on the left, and the model on the right."""
     font, frames = ImageFont.load_default(13), []
     shown = dream.real.observations["image"], dream.imagined["image"], dream.blind
+    rows, columns = shown[0].shape[1:3]
+    zoom = _SIDE / (rows * columns) ** 0.5
+    width, height = round(zoom * columns), round(zoom * rows)
     for real, imagined, blind in zip(*shown, strict=False):
-        frame = Image.new("RGB", (2 * _SIDE + _GAP, _SIDE + _CAPTION), "white")
+        frame = Image.new("RGB", (2 * width + _GAP, height + _CAPTION), "white")
         pen = ImageDraw.Draw(frame)
         model = ("model: imagining", "#d55e00") if blind else ("model: watching", "black")
-        panels = (0, real, ("happened", "black")), (_SIDE + _GAP, imagined, model)
+        panels = (0, real, ("happened", "black")), (width + _GAP, imagined, model)
         for left, pixels, (caption, colour) in panels:
-            frame.paste(_enlarged(pixels), (left, _CAPTION))
+            frame.paste(_enlarged(pixels, (width, height)), (left, _CAPTION))
             pen.text((left + 2, 3), caption, colour, font)
         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
     buffer = io.BytesIO()
@@ -30,7 +33,7 @@ def dream_video(dream: Dream) -> bytes:
     return buffer.getvalue()
 
 
-def _enlarged(pixels: Tensor) -> Image.Image:
+def _enlarged(pixels: Tensor, size: tuple[int, int]) -> Image.Image:
     """Of stacked frames or several cameras, the last."""
     last = pixels[..., -3:] if pixels.shape[-1] % 3 == 0 else pixels[..., -1]
-    return Image.fromarray(last.numpy()).resize((_SIDE, _SIDE), Image.Resampling.NEAREST)
+    return Image.fromarray(last.numpy()).resize(size, Image.Resampling.NEAREST)

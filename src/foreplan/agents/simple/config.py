@@ -53,7 +53,6 @@ class SimPLeSettings(Settings):
 
     # Its latent
     stochastic: bool = True
-    late_latent: bool = False  # it enters after the middle convolutions, for the pixels alone
     tokens: PositiveInt = 16
     token_bits: int = Field(default=8, ge=1, le=10)
     posterior_width: PositiveInt = 96
@@ -129,7 +128,6 @@ _FAST: dict[str, Any] = {
     "reward_width": 64,
     "dream_reward": "expected",
     "end_head": True,
-    "late_latent": True,
     "tokens": 3,
     "token_bits": 4,
     "posterior_width": 32,
@@ -141,7 +139,7 @@ _FAST: dict[str, Any] = {
     "latent_share": 1.0,
     "batch_size": 20,
     "predicted_frames": 4,
-    "rewarded_share": 0.4,
+    "rewarded_share": 0.25,
     "image_shift": 2,
     "pixel_weight": 0.7,
     "prior_weight": 0.01,

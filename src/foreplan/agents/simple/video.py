@@ -91,30 +91,23 @@ class VideoModel(nn.Module):
             maps = [self.early_action(maps[0], features)]
         for level in self._levels:
             maps.append(level.down(drop(maps[-1], self._settings.dropout, source)))
-        middle = self.action(maps[-1], features)
-        return [*maps[:-1], self._deepen(middle, source) if self._settings.late_latent else middle]
-
-    def _deepen(self, middle: Tensor, source: torch.Generator | None) -> Tensor:
-        first = self.first(drop(middle, self._settings.middle_dropout, source))
-        second = self.second(drop(first, self._settings.middle_dropout, source))
-        deeper: Tensor = self.middle_norm(first + second)
-        return deeper
+        return [*maps[:-1], self.action(maps[-1], features)]
 
     def decode(
         self,
         stack: Tensor,
         action: Tensor,
-        encoded: list[Tensor],
-        informed: Tensor,
+        skips: list[Tensor],
+        middle: Tensor,
         source: torch.Generator | None = None,
     ) -> Prediction:
-        """`informed` is the last of the `encoded` maps, once it has read the latent."""
         settings, features = self._settings, self.action_features(action)
-        maps = middle = informed if settings.late_latent else self._deepen(informed, source)
-        for level, skip in zip(self._levels[::-1], encoded[-2::-1], strict=True):
+        middle = self.first(drop(middle, settings.middle_dropout, source))
+        again = self.second(drop(middle, settings.middle_dropout, source))
+        maps = middle = self.middle_norm(middle + again)
+        for level, skip in zip(self._levels[::-1], skips[::-1], strict=True):
             maps = level.up(drop(maps, settings.dropout, source), skip, features)
-        read = (encoded[-1], encoded[0]) if settings.late_latent else (middle, maps)
-        outcomes = self.reward_head(torch.cat([self._pool(each) for each in read], -1)).float()
+        outcomes = self.reward_head(torch.cat([self._pool(middle), self._pool(maps)], -1)).float()
         end = outcomes[:, 3] if settings.end_head else None
         return Prediction(self.pixel_head(maps, stack[:, -1]), outcomes[:, :3], end)
 
@@ -127,11 +120,10 @@ class VideoModel(nn.Module):
         self, stack: Tensor, action: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """One imagined step: the next stack, the reward, and the chance of going on."""
-        encoded = self.encode(stack, action)
-        middle = encoded[-1]
+        *skips, middle = self.encode(stack, action)
         if self._settings.stochastic:
             middle = self.latent(middle, self.prior.sample(middle, noise))
-        pixels, logits, end = self.decode(stack, action, encoded, middle)
+        pixels, logits, end = self.decode(stack, action, skips, middle)
         if self._settings.dream_reward == "expected":
             losing, _, gaining = logits.softmax(-1).unbind(-1)
             reward = gaining - losing

@@ -44,15 +44,14 @@ class StepLoss(nn.Module):
         dropout: torch.Generator | None,
     ) -> tuple[dict[str, Tensor], Tensor]:
         settings, model, terms = self._settings, self.model, {}
-        encoded = model.encode(stack, action, dropout)
-        middle = encoded[-1]
+        *skips, middle = model.encode(stack, action, dropout)
         if settings.stochastic:
             seen = model.frames(torch.stack([stack[:, -1], target], 1), model.posterior.patch)
             values = model.posterior(seen, model.action_features(action))
             terms["prior"] = model.prior.surprise(middle, values)
             informed = model.latent(middle, self._bits(values, middle, chances))
             middle = torch.where(chances.given[:, None, None, None], informed, middle)
-        pixels, reward_logits, end = model.decode(stack, action, encoded, middle, dropout)
+        pixels, reward_logits, end = model.decode(stack, action, skips, middle, dropout)
         # Clipped, so that the easy background stops drawing on the gradient.
         terms["pixels"] = (pixels.surprise(target) - settings.loss_clip).relu().mean((1, 2, 3))
         terms["reward"] = F.cross_entropy(reward_logits, reward.sign().long() + 1, reduction="none")
