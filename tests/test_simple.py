@@ -40,6 +40,8 @@ def test_ppo_alone_learns_the_real_game(tmp_path):
 def test_only_the_latent_lets_a_new_ball_fall_in_several_places(tmp_path, stochastic, columns):
     changes = {"agent.rounds": 1, "agent.dream_updates": 0, "agent.stochastic": stochastic}
     changes |= {"agent.episodes_per_round": 16, "agent.batch_size": 32}
+    changes |= {"agent.model_updates": 1200, "agent.posterior_convs": [[32, 4, 2]]}
+    changes |= {"agent.tokens": 3, "agent.token_bits": 3}
     run = train(CATCH, tmp_path, LEARNS["simple"] | changes)
     world, frames = run.agent.world, read_episode(run.folder.episode(0)).observations["image"]
     noise = torch.randn(200, world.noise_size, generator=generator(0))
