@@ -9,12 +9,12 @@ import foreplan as fp
 from foreplan.agents.simple import ppo
 from foreplan.agents.simple.blocks import choose
 from foreplan.agents.simple.config import SimPLeSettings
-from foreplan.agents.simple.frames import from_patches, to_patches
 from foreplan.agents.simple.pixels import PixelHead
 from foreplan.core.episode import Episode
 from foreplan.core.streams import generator
 from foreplan.data.episode_files import read_episode
 from foreplan.data.store import EpisodeStore
+from foreplan.nn.images import from_patches, to_patches
 
 CATCH = "foreplan/Catch-v0"
 NO_MODEL = {"agent.model_updates": 0, "agent.dream_updates": 0}

@@ -128,6 +128,12 @@ def resize(
     return np.dstack([np.asarray(each) for each in small])
 
 
+def as_rgb(image: Tensor) -> NDArray[np.uint8]:
+    """A copy to show. Of stacked frames or several cameras, the last."""
+    last = image[..., -3:] if image.shape[-1] % 3 == 0 else image[..., -1:].expand(-1, -1, 3)
+    return np.array(last.numpy())
+
+
 def stack(observations: Sequence[Observation]) -> Observation:
     return {key: torch.stack([each[key] for each in observations]) for key in observations[0]}
 

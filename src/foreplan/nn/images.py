@@ -15,6 +15,19 @@ Shape = tuple[int, int, int]  # of an image
 _FRAMES_PER_BLOCK = 64  # a block's activations stay in the cache from one layer to the next
 
 
+def to_patches(images: Tensor, patch: int) -> Tensor:
+    """Narrow convolutions leave a CPU's vector units idle, and patches make them wide."""
+    batch, height, width, _ = images.shape
+    bands = images.reshape(batch, height // patch, patch, width // patch, -1)
+    return bands.transpose(2, 3).flatten(3)
+
+
+def from_patches(patches: Tensor, patch: int) -> Tensor:
+    batch, rows, columns, _ = patches.shape
+    bands = patches.reshape(batch, rows, columns, patch, -1).transpose(2, 3)
+    return bands.reshape(batch, rows * patch, columns * patch, -1)
+
+
 class ImageCoder(nn.Module, ABC):
     """`encode` reads, and `decode` writes, flat pixels that `arrange` has grouped by patch."""
 
@@ -22,16 +35,14 @@ class ImageCoder(nn.Module, ABC):
 
     def __init__(self, shape: Shape, patch: int) -> None:
         super().__init__()
-        self._shape, self._patch, self._grid = shape, patch, (shape[0] // patch, shape[1] // patch)
+        self._patch, self._grid = patch, (shape[0] // patch, shape[1] // patch)
         self._patch_pixels = patch * patch * shape[2]
 
     def arrange(self, images: Tensor) -> Tensor:
-        rows = images.reshape(len(images), self._grid[0], self._patch, self._grid[1], -1)
-        return rows.transpose(2, 3).flatten(1)
+        return to_patches(images, self._patch).flatten(1)
 
     def restore(self, pixels: Tensor) -> Tensor:
-        patches = pixels.view(len(pixels), *self._grid, self._patch, -1)
-        return patches.transpose(2, 3).reshape(-1, *self._shape)
+        return from_patches(pixels.view(len(pixels), *self._grid, -1), self._patch)
 
     @abstractmethod
     def encode(self, pixels: Tensor) -> Tensor: ...

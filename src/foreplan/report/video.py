@@ -5,6 +5,7 @@ import io
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from foreplan.core.observations import as_rgb
 from foreplan.study.dreaming import Dream
 
 _SIDE, _GAP, _CAPTION = 192, 6, 22
@@ -34,6 +35,4 @@ def dream_video(dream: Dream) -> bytes:
 
 
 def _enlarged(pixels: Tensor, size: tuple[int, int]) -> Image.Image:
-    """Of stacked frames or several cameras, the last."""
-    last = pixels[..., -3:] if pixels.shape[-1] % 3 == 0 else pixels[..., -1]
-    return Image.fromarray(last.numpy()).resize(size, Image.Resampling.NEAREST)
+    return Image.fromarray(as_rgb(pixels)).resize(size, Image.Resampling.NEAREST)

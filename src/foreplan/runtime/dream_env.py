@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from foreplan.core.errors import EnvError, FolderError, SettingsError
-from foreplan.core.observations import Observation
+from foreplan.core.observations import Observation, as_rgb
 from foreplan.core.protocols import Decodes, State
 from foreplan.data.episode_files import read_episode
 from foreplan.envs.make import NO_SIMULATOR, most_decisions
@@ -99,11 +99,7 @@ class DreamEnv(gym.Env[Any, Any]):
         return _plain(self._shown)
 
     def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        image = self._shown["image"]
-        colours = image[..., -3:] if image.shape[-1] % 3 == 0 else image[..., -1:].repeat(1, 1, 3)
-        return colours.numpy().copy()
+        return None if self.render_mode is None else as_rgb(self._shown["image"])
 
     def close(self) -> None:
         if self._real is not None:

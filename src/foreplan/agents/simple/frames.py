@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from foreplan.agents.simple.config import SimPLeSettings
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import ObservationSpace
+from foreplan.nn.images import to_patches
 from foreplan.nn.scaling import Standardiser
 
 
@@ -45,16 +46,3 @@ class Frames(nn.Module):
         """Standardised maps [batch, rows, columns, all of a patch's values]."""
         values = to_patches(stack.movedim(1, 3).flatten(3), patch).to(self.scale.mean.dtype)
         return (values - self.scale.mean) / self.scale.std
-
-
-def to_patches(images: Tensor, patch: int) -> Tensor:
-    """Narrow convolutions leave a CPU's vector units idle, and patches make them wide."""
-    batch, height, width, _ = images.shape
-    bands = images.reshape(batch, height // patch, patch, width // patch, -1)
-    return bands.transpose(2, 3).flatten(3)
-
-
-def from_patches(patches: Tensor, patch: int) -> Tensor:
-    batch, rows, columns, _ = patches.shape
-    bands = patches.reshape(batch, rows, columns, patch, -1).transpose(2, 3)
-    return bands.reshape(batch, rows * patch, columns * patch, -1)

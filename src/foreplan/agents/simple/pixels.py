@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from foreplan.agents.simple.config import SimPLeSettings
-from foreplan.agents.simple.frames import from_patches
+from foreplan.nn.images import from_patches
 from foreplan.nn.layers import mlp
 
 _CHANGE_GAIN = 1 / 8  # of all levels, for an output of one
