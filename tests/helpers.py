@@ -1,7 +1,9 @@
 import importlib.util
+import itertools
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -40,6 +42,12 @@ def cli(capsys, *arguments):
 def start_command(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes)
+
+
+def count_time(monkeypatch, module, tick):
+    """Each look of `module` at the clock takes `tick` seconds, however busy the machine is."""
+    clock = SimpleNamespace(monotonic=itertools.count(0, tick).__next__)
+    monkeypatch.setattr(f"{module}.time", clock)
 
 
 def wait_until(condition, seconds=120):

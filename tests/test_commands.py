@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import cli, same_weights, start_command, train_run, wait_until
+from helpers import cli, count_time, same_weights, start_command, train_run, wait_until
 from PIL import Image
 
 import foreplan as fp
@@ -75,10 +75,11 @@ def test_zero_steps_writes_an_untrained_run(capsys, tmp_path):
     assert len(fp.evaluate(tmp_path, 1).returns) == 1
 
 
-def test_minutes_are_a_total_and_end_training(tmp_path):
-    first = train_run("Line", tmp_path, minutes=0.01)
-    assert first.folder.read_metrics()[-1]["seconds"] < 0.6
-    assert same_weights(first, train_run("Line", tmp_path, minutes=0.001))
+def test_minutes_are_a_total_and_end_training(tmp_path, monkeypatch):
+    count_time(monkeypatch, "foreplan.runtime.training", tick=0.25)
+    first = train_run("Line", tmp_path, minutes=1)
+    assert 30 < first.folder.read_metrics()[-1]["seconds"] <= 60
+    assert same_weights(first, train_run("Line", tmp_path, minutes=0.5))
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from helpers import cli, start_command, wait_until
+from helpers import cli, count_time, start_command, wait_until
 
 import foreplan as fp
 
@@ -64,9 +64,10 @@ def test_a_killed_tuning_resumes_to_the_same_result(tuned, tmp_path, capsys):
     assert "margin was 0.5, now 2.0" in cli(capsys, *command, "--margin", 2)[2]
 
 
-def test_a_budget_buys_return_and_one_that_nothing_fits_is_refused(tmp_path):
+def test_a_budget_buys_return_and_one_that_nothing_fits_is_refused(tmp_path, monkeypatch):
+    count_time(monkeypatch, "foreplan.tuning.track", tick=0.2)
     run = line(tmp_path, STARVED)
-    found = fp.tune(run, budget_ms=1000, minutes=0.15, episodes=8)
+    found = fp.tune(run, budget_ms=1000, minutes=1, episodes=8)
     assert found.mean > found.baseline_mean + 2
     assert found.status == "supported"
     with pytest.raises(fp.ForeplanError, match=r"no planner fits a budget of 0.0001 ms"):
