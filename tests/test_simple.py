@@ -9,7 +9,9 @@ import foreplan as fp
 from foreplan.agents.simple import ppo
 from foreplan.agents.simple.blocks import choose
 from foreplan.agents.simple.config import SimPLeSettings
-from foreplan.agents.simple.pixels import PixelHead
+from foreplan.agents.simple.critic import returns
+from foreplan.agents.simple.pixels import FreeLogits, PeakedLogits
+from foreplan.agents.simple.rewards import RewardUnits
 from foreplan.core.episode import Episode
 from foreplan.core.streams import generator
 from foreplan.data.episode_files import read_episode
@@ -17,7 +19,7 @@ from foreplan.data.store import EpisodeStore
 from foreplan.nn.images import from_patches, to_patches
 
 CATCH = "foreplan/Catch-v0"
-NO_MODEL = {"agent.model_updates": 0, "agent.dream_updates": 0}
+NO_MODEL = {"agent.model_updates": 0, "agent.dream_updates": 0, "agent.critic": False}
 
 
 def train(env, out, overrides=(), **options):
@@ -32,6 +34,10 @@ def test_ppo_alone_learns_the_real_game(tmp_path):
         "agent.real_updates": 2,
         "agent.policy_learning_rate": 0.002,
         "agent.rounds": 20,
+        "agent.gae_lambda": 0.9,
+        "agent.rollout_trust": 1,
+        "agent.entropy_weight": 0.04,
+        "agent.epochs": 2,
     }
     assert fp.evaluate(train(CATCH, tmp_path, NO_MODEL | changes)).mean > 8
 
@@ -61,20 +67,46 @@ def test_a_round_collects_exactly_its_decisions(tmp_path):
     assert run.folder.read_metrics()[-1]["decisions"] == 46
 
 
+def rollouts(values, continuations, weights):
+    """Three steps that each pay 1, of a policy with one action."""
+    values, ones = torch.tensor(values).view(4, 1, 1), torch.ones(3, 1)
+    steps = torch.tensor([continuations, weights]).float()[..., None]
+    return ppo.Rollouts(None, torch.zeros_like(values), values, 0 * ones.long(), ones, *steps)
+
+
 @pytest.mark.parametrize(("going_on", "targets"), [(1, [11.8, 12, 10]), (0, [11.8, 12, 1])])
 def test_advantages_bootstrap_unless_the_episode_ended(going_on, targets):
-    values, ones = torch.tensor([[0.0], [12], [110 / 9], [10]]), torch.ones(3, 1)
-    continuations = torch.tensor([[1], [1], [going_on]])
-    rollouts = ppo.Rollouts(None, None, values, None, ones, continuations, ones)
-    assert (ppo.advantages(rollouts, 0.9, 0) + values[:-1]).flatten() == pytest.approx(targets)
-    whole = ppo.advantages(rollouts, 0.9, 1)[0].item()
+    values = [0.0, 12, 110 / 9, 10]
+    played = rollouts(values, [1, 1, going_on], [1, 1, 1])
+    assert ppo.advantages(played, 0.9, 0).flatten() + torch.tensor(values[:3]) == pytest.approx(
+        targets
+    )
+    whole = ppo.advantages(played, 0.9, 1)[0].item()
     assert whole == pytest.approx(1 + 0.9 + 0.81 * targets[-1])
 
 
 def test_padding_does_not_reach_an_advantage():
-    ones, weights = torch.ones(3, 1), torch.tensor([[1.0], [0], [0]])
-    rollouts = ppo.Rollouts(None, None, torch.ones(4, 1), None, ones, ones, weights)
-    assert ppo.advantages(rollouts, 0.9, 1)[0].item() == pytest.approx(0.9)
+    played = rollouts([1.0] * 4, [1, 1, 1], [1, 0, 0])
+    assert ppo.advantages(played, 0.9, 1)[0].item() == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(("trust", "expected"), [(0, 1), (0.5, 2.5), (1, 4)])
+def test_trust_weighs_a_rollout_against_the_critic(trust, expected):
+    action_values, one = torch.tensor([[[0.0, 2]], [[4, 4]]]), torch.ones(1, 1)
+    played = ppo.Rollouts(None, torch.zeros(2, 1, 2), action_values, one.long(), one, one, one)
+    assert ppo.advantages(played, 1, 1, trust).item() == expected
+
+
+def test_the_critics_returns_stop_at_an_end():
+    rewards, going_on = torch.tensor([[1.0, 1], [2, 2]]), torch.tensor([[1.0, 1], [1, 0]])
+    assert returns(rewards, going_on, torch.full((2,), 8.0), 0.5).tolist() == [[4, 2], [6, 2]]
+
+
+def test_rewards_count_in_units_of_the_first_ones_seen():
+    units = RewardUnits(2)
+    assert units(torch.zeros(2)).tolist() == [0, 0]
+    assert units(torch.tensor([0, 100, -100, 200.0])).tolist() == [0, 1, -1, 2]
+    assert units(torch.tensor([-5000, 5000, 10.0])).tolist() == [-2, 2, 1]
 
 
 def test_choices_follow_the_softmax():
@@ -90,14 +122,14 @@ def test_patches_keep_every_pixel_in_its_place():
     assert torch.equal(to_patches(images, 4)[1, 2, 1], images[1, 8:, 4:].flatten())
 
 
-def test_a_sure_shift_moves_the_frame():
-    head = PixelHead(SimPLeSettings(pixel_logits="moved", reach=1, levels=16), 4, 3)
-    frame = torch.randint(16, (2, 12, 8, 3), generator=generator(0), dtype=torch.uint8)
-    with torch.no_grad():
-        head.layers[0].bias.zero_()[-1] = 100  # read one row down and one column right
-    pixels = head(torch.zeros(2, 3, 2, 96), frame)
-    assert torch.equal(pixels.likeliest()[:, :-1, :-1], frame[:, 1:, 1:])
-    assert pixels.surprise(pixels.likeliest()).max() < SimPLeSettings().loss_clip
+def test_peaked_logits_are_a_softmax_over_every_level():
+    peak = 17 * torch.rand(1000, generator=generator(0)) - 1
+    frames = torch.randint(16, (1000,), generator=generator(1), dtype=torch.uint8)
+    peaked = PeakedLogits(peak, 16)
+    whole = FreeLogits(-5 * (torch.arange(16)[:, None] - peak).square(), peak.shape)
+    assert peaked.surprise(frames) == pytest.approx(whole.surprise(frames), abs=0.01)
+    assert torch.equal(peaked.likeliest(), whole.likeliest())
+    assert PeakedLogits(frames.float(), 16).surprise(frames).max() < SimPLeSettings().loss_clip
 
 
 def test_windows_drawn_around_rewards_weigh_back_to_the_true_rate():
@@ -112,7 +144,7 @@ def test_windows_drawn_around_rewards_weigh_back_to_the_true_rate():
 
 def test_paper_builds_and_takes_a_step(tmp_path):
     pytest.importorskip("ale_py")
-    least = ["batch_size", "predicted_frames", "rollouts", "rollout_steps", "real_windows"]
+    least = ["batch_size", "predicted_frames", "dream_starts", "rollout_steps", "real_windows"]
     changes = {f"agent.{name}": 1 for name in least} | {"agent.decisions_per_round": 5}
     run = train("ALE/Pong-v5", tmp_path, changes, preset="paper", steps=0)
     video, learner = run.agent.network.video, run.agent.learner()

@@ -21,13 +21,18 @@ def mlp(
     outputs: int | None,
     activation: Activation,
     layer_norm: bool = False,
+    silent: bool = False,
 ) -> nn.Sequential:
-    """With no `outputs`, it ends on the last hidden layer."""
+    """With no `outputs`, it ends on the last hidden layer. If `silent`, they start at zero."""
     layers: list[nn.Module] = []
     for width in hidden:
         layers += [nn.Linear(inputs, width), *activate(width, activation, layer_norm)]
         inputs = width
-    return nn.Sequential(*layers, *([] if outputs is None else [nn.Linear(inputs, outputs)]))
+    if outputs is not None:
+        layers.append(nn.Linear(inputs, outputs))
+    for weights in layers[-1].parameters() if silent else ():
+        nn.init.zeros_(weights)
+    return nn.Sequential(*layers)
 
 
 class GRUCell(nn.Module):

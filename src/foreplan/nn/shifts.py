@@ -6,10 +6,12 @@ from torch import Tensor
 
 def shifted(images: Tensor, reach: int, source: torch.Generator) -> Tensor:
     """Each of [batch, height, width, channels] moves by up to `reach`, and its edge repeats."""
-    (count, height, width, _), device = images.shape, images.device
-    down, right = torch.randint(-reach, reach + 1, (2, count, 1), generator=source, device=device)
-    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
-    columns = (torch.arange(width, device=device) + right).clamp(0, width - 1)
-    each = torch.arange(count, device=device)[:, None, None]
-    pixels = ((each * height + rows[:, :, None]) * width + columns[:, None]).flatten()
-    return images.flatten(0, 2).index_select(0, pixels).view_as(images)
+    (count, height, width, channels), device = images.shape, images.device
+    down, right = torch.randint(2 * reach + 1, (2, count), generator=source, device=device)
+    for axis in (1, 2):
+        first, last = images.narrow(axis, 0, 1), images.narrow(axis, -1, 1)
+        images = torch.cat([*[first] * reach, images, *[last] * reach], axis)
+    # Whole rows are copied, which is far faster than looking up each pixel.
+    views = images.flatten(2).unfold(1, height, 1).unfold(2, width * channels, channels)
+    rows = views[torch.arange(count, device=device), down, right]
+    return rows.reshape(count, height, width, channels)

@@ -45,7 +45,9 @@ class SimPLe:
     def planning_model(self, planner: Planner, temperature: float | None = None) -> PlanningModel:
         step = self._compute.whole(self.network.video)
         world = VideoWorld(self.network, step, temperature or self._settings.play_temperature)
-        return PlanningModel(world, terminal_value=world.value, prior=world.act)
+        return PlanningModel(
+            world, None, world.value, world.act, accelerate=self._compute.accelerator
+        )
 
     def policy(self, planner: Planner, temperature: float | None = None) -> Policy:
         draws = isinstance(planner, PolicyAlone)  # the policy is stochastic, in evaluation too

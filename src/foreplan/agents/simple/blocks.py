@@ -4,6 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from foreplan.agents.simple.config import Pooling
+from foreplan.core.actions import DiscreteActions
+from foreplan.nn.images import from_patches
+
+_FIRST_CODE_SPREAD = 0.05  # small, so that what is learned soon outweighs it
+
 
 def convolve(layer: nn.Module, maps: Tensor) -> Tensor:
     convolved: Tensor = layer(maps.movedim(-1, 1))
@@ -16,12 +22,30 @@ class Shrink(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2)
+        nn.init.kaiming_normal_(self.conv.weight)
         self._stride = stride
 
     def forward(self, maps: Tensor) -> Tensor:
         rows, columns = (-side % self._stride for side in maps.shape[1:3])
         padded = F.pad(maps, (0, 0, 0, columns, 0, rows)) if rows or columns else maps
         return convolve(self.conv, padded).relu()
+
+
+class Grow(nn.Module):
+    """Doubles each side. With no overlap it is a plain product, which is several times faster."""
+
+    def __init__(self, inputs: int, outputs: int, overlaps: bool) -> None:
+        super().__init__()
+        self.layer = (
+            nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)
+            if overlaps
+            else nn.Linear(inputs, 4 * outputs)
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if isinstance(self.layer, nn.Linear):
+            return from_patches(self.layer(maps), 2).relu()
+        return convolve(self.layer, maps).relu()
 
 
 class Injection(nn.Module):
@@ -54,6 +78,32 @@ class Positions(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps + self.table.to(maps.dtype)
+
+
+def pool(maps: Tensor, kind: Pooling) -> Tensor:
+    places = maps.flatten(1, 2)
+    return places.mean(1) if kind == "mean" else places.max(1).values
+
+
+class ActionCodes(nn.Module):
+    """One-hot, or with a `size` learned, centred and of unit spread."""
+
+    def __init__(self, actions: DiscreteActions, size: int | None) -> None:
+        super().__init__()
+        self.size, self.start, self._learned = size or actions.size, actions.start, bool(size)
+        if size:
+            self.table: Tensor = nn.Parameter(_FIRST_CODE_SPREAD * torch.randn(actions.size, size))
+        else:
+            self.register_buffer("table", torch.eye(actions.size), persistent=False)
+
+    def all(self) -> Tensor:
+        if not self._learned:
+            return self.table
+        centred = self.table - self.table.mean(0)
+        return centred * (centred.square().mean() + 1e-8).rsqrt()
+
+    def forward(self, action: Tensor) -> Tensor:
+        return self.all().index_select(0, action - self.start)
 
 
 def drop(maps: Tensor, rate: float, source: torch.Generator | None) -> Tensor:

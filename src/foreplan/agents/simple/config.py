@@ -22,6 +22,7 @@ from foreplan.runtime.agent import Recipe
 
 Chance = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Pooling = Literal["mean", "max"]
 Conv = tuple[PositiveInt, PositiveInt, PositiveInt]  # channels, kernel, stride
 
 
@@ -30,7 +31,7 @@ class SimPLeSettings(Settings):
 
     # What both networks see
     frames: PositiveInt = 4
-    levels: int = Field(default=256, ge=2, le=256)  # of a pixel's intensity
+    levels: Literal[2, 4, 8, 16, 32, 64, 128, 256] = 256  # of a pixel's intensity
     patch_size: PositiveInt = 1
 
     # The video model
@@ -40,16 +41,18 @@ class SimPLeSettings(Settings):
     stem_convs: tuple[Conv, ...] = ()  # over patches, before the first of `widths`
     layer_norm: bool = True
     positions: bool = True
-    early_action: bool = False  # the action enters before the first convolution too
-    pixel_layers: tuple[PositiveInt, ...] = ()  # before the logits
-    pixel_logits: Literal["free", "moved"] = "free"
-    reach: NonNegativeInt = 2  # of `moved`: the longest shift, in pixels
+    action_code_size: PositiveInt | None = None  # None: one-hot
+    overlapping_growth: bool = True  # a step up is a 4 × 4 transposed convolution, else 2 × 2
+    last_conv: bool = False  # before the logits, and told the action
+    pixel_logits: Literal["free", "peaked"] = "free"
     dropout: Share = 0.15
     middle_dropout: Share = 0.5
     reward_width: PositiveInt = 128
-    reward_pooling: Literal["mean", "max"] = "mean"
+    reward_clip: int = Field(default=1, ge=1, le=100)  # in units of a usual reward
+    pooling: Pooling = "mean"
     dream_reward: Literal["likeliest", "expected"] = "likeliest"
     end_head: bool = False
+    critic: bool = False  # the model predicts each action's return, and the policy reads its maps
 
     # Its latent
     stochastic: bool = True
@@ -66,6 +69,8 @@ class SimPLeSettings(Settings):
     # Fitting it
     batch_size: PositiveInt = 4
     predicted_frames: PositiveInt = 6
+    own_share: Chance = 1.0  # of the frames fed back, once warm, that are its own
+    return_steps: PositiveInt = 1  # of real rewards in the critic's target
     rewarded_share: Share = 0.0  # of a batch, drawn around rewards and weighted back
     image_shift: NonNegativeInt = 0
     loss_clip: NonNegativeFloat = 0.03
@@ -73,6 +78,7 @@ class SimPLeSettings(Settings):
     prior_weight: NonNegativeFloat = 1.0
     optimiser: Kind = "adafactor"
     learning_rate: PositiveFloat = 0.002
+    weight_averaging: Share = 0.0
     warm_up_updates: PositiveInt = 40_000  # for scheduled sampling and the latent
     model_updates: NonNegativeInt = 45_000  # in the first round
     model_refit_updates: NonNegativeInt = 15_000  # in each later one
@@ -82,6 +88,7 @@ class SimPLeSettings(Settings):
     policy_width: PositiveInt = 128
     discount: float = Field(default=0.99, gt=0, le=1)
     gae_lambda: Chance = 0.95
+    rollout_trust: Chance = 1.0  # against the critic's own opinion of an action
     clip: PositiveFloat = 0.1
     entropy_weight: NonNegativeFloat = 0.01
     value_weight: NonNegativeFloat = 1.0
@@ -91,7 +98,8 @@ class SimPLeSettings(Settings):
     play_temperature: PositiveFloat = 0.5
 
     # The schedule
-    rollouts: PositiveInt = 16
+    dream_starts: PositiveInt = 16
+    siblings: PositiveInt = 1  # rollouts from each start
     rollout_steps: PositiveInt = 50
     start_decisions: PositiveInt = 6400  # the latest, among which rollouts start
     dream_updates: NonNegativeInt = 1000  # of PPO in each round, each on fresh rollouts
@@ -109,66 +117,74 @@ class SimPLeSettings(Settings):
     def _check_model_is_fitted(self) -> Self:
         if self.dream_updates and not self.model_updates:
             raise SettingsError("with no model_updates the dream is noise; set dream_updates=0 too")
+        if self.critic and not self.model_updates:
+            raise SettingsError("with no model_updates the critic is noise; set critic=false too")
         return self
 
 
 _FAST: dict[str, Any] = {
-    "levels": 16,
+    "levels": 32,
     "patch_size": 2,
     "widths": (48, 64),
-    "stem_convs": ((32, 3, 1), (48, 4, 2)),
+    "stem_convs": ((24, 3, 1), (48, 4, 2)),
     "layer_norm": False,
     "positions": False,
-    "early_action": True,
-    "pixel_layers": (64,),
-    "pixel_logits": "moved",
+    "action_code_size": 4,
+    "overlapping_growth": False,
+    "last_conv": True,
+    "pixel_logits": "peaked",
     "dropout": 0.0,
     "middle_dropout": 0.0,
-    "reward_pooling": "max",
-    "reward_width": 64,
+    "reward_clip": 2,
+    "pooling": "max",
     "dream_reward": "expected",
     "end_head": True,
-    "tokens": 3,
-    "token_bits": 4,
-    "posterior_width": 32,
-    "posterior_convs": ((48, 4, 2), (64, 4, 2)),
-    "prior_size": 64,
+    "critic": True,
+    "tokens": 2,
+    "token_bits": 3,
+    "posterior_width": 24,
+    "posterior_convs": ((32, 4, 2),),
+    "prior_size": 32,
     "balanced_bits": True,
     "bit_flips": 0.03,
     "prior_share": 0.0,
     "latent_share": 1.0,
-    "batch_size": 20,
-    "predicted_frames": 4,
-    "rewarded_share": 0.25,
+    "batch_size": 64,
+    "predicted_frames": 2,
+    "own_share": 0.6,
+    "return_steps": 8,
+    "rewarded_share": 0.35,
     "image_shift": 2,
-    "pixel_weight": 0.7,
+    "pixel_weight": 0.08,
     "prior_weight": 0.01,
     "optimiser": "muon",
-    "learning_rate": 4e-3,
-    "warm_up_updates": 4000,
-    "model_updates": 2000,
-    "model_refit_updates": 2000,
-    "policy_convs": ((32, 3, 2), (48, 3, 1), (48, 3, 2)),
-    "policy_width": 256,
-    "discount": 0.95,
-    "gae_lambda": 0.9,
+    "learning_rate": 2.5e-3,
+    "weight_averaging": 0.99,
+    "warm_up_updates": 1000,
+    "model_updates": 380,
+    "model_refit_updates": 380,
+    "policy_convs": ((48, 3, 1),),
+    "discount": 0.93,
+    "gae_lambda": 0.5,
+    "rollout_trust": 0.4,
     "clip": 0.2,
-    "entropy_weight": 0.04,
+    "entropy_weight": 0.4,
     "value_weight": 0.5,
-    "policy_learning_rate": 7e-4,
-    "epochs": 2,
+    "policy_learning_rate": 2e-3,
+    "epochs": 1,
     "minibatch_size": 256,
-    "rollouts": 192,
-    "rollout_steps": 4,
+    "dream_starts": 128,
+    "siblings": 4,
+    "rollout_steps": 2,
     "start_decisions": 51_200,
-    "dream_updates": 250,
+    "dream_updates": 50,
     "dream_factors": (),
-    "real_updates": 4,
-    "real_windows": 32,
-    "real_window_steps": 64,
-    "decisions_per_round": 12_800,
-    "final_learning_rate_factor": 0.25,
-    "rounds": 8,
+    "real_updates": 1,
+    "real_windows": 16,
+    "real_window_steps": 16,
+    "decisions_per_round": 3200,
+    "final_learning_rate_factor": 0.1,
+    "rounds": 32,
 }
 # Exactly a quarter of each side, so that a sprite's usual step of four pixels is one.
 _ATARI_VIEW = {"image_size": 52, "image_width": 40, "image_rows": (0, 0.99)}
@@ -179,7 +195,6 @@ _TINY: dict[str, Any] = {
     "patch_size": 4,
     "widths": (24, 32),
     "stem_convs": (),
-    "pixel_layers": (),
     "reward_width": 32,
     "tokens": 2,
     "token_bits": 2,
@@ -193,7 +208,7 @@ _TINY: dict[str, Any] = {
     "model_refit_updates": 4,
     "policy_convs": (),
     "policy_width": 64,
-    "rollouts": 8,
+    "dream_starts": 4,
     "rollout_steps": 4,
     "dream_updates": 2,
     "real_updates": 1,

@@ -11,6 +11,7 @@ from foreplan.core.errors import SettingsError
 from foreplan.core.observations import ObservationSpace
 from foreplan.nn.images import to_patches
 from foreplan.nn.scaling import Standardiser
+from foreplan.nn.shifts import shifted
 
 
 class Frames(nn.Module):
@@ -29,7 +30,14 @@ class Frames(nn.Module):
         return self.height // patch, self.width // patch
 
     def from_images(self, images: Tensor) -> Tensor:
-        return (images.int() * self._levels >> 8).byte()
+        return images >> (9 - self._levels.bit_length())
+
+    def from_window(self, images: Tensor, shift: int, source: torch.Generator) -> Tensor:
+        """[time, batch, ...], each window moved as one by up to `shift` pixels."""
+        if shift:
+            moved = shifted(images.movedim(0, 3).flatten(3), shift, source)
+            images = moved.unflatten(3, (len(images), -1)).movedim(3, 0)
+        return self.from_images(images)
 
     def to_images(self, frames: Tensor) -> Tensor:
         return (frames.int() * 255 // (self._levels - 1)).byte()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from foreplan.agents.simple.blocks import Injection, Positions, Shrink, choose
+from foreplan.agents.simple.blocks import Injection, Positions, Shrink, choose, pool
 from foreplan.agents.simple.config import SimPLeSettings
 from foreplan.agents.simple.frames import Frames
 from foreplan.nn.layers import LSTMCell
@@ -50,8 +50,10 @@ class Prior(nn.Module):
 
     patterns: Tensor
 
-    def __init__(self, settings: SimPLeSettings, features: int) -> None:
+    def __init__(self, settings: SimPLeSettings, grid: tuple[int, int]) -> None:
         super().__init__()
+        self._pools = settings.pooling == "max"
+        features = settings.widths[-1] * (1 if self._pools else grid[0] * grid[1])
         size, bits = settings.prior_size, settings.token_bits
         self._tokens = settings.tokens
         self.begin = nn.Linear(features, 3 * size)
@@ -62,7 +64,8 @@ class Prior(nn.Module):
 
     def _run(self, middle: Tensor, pick: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """The logits and the tokens, each [batch, token, ...]."""
-        inputs, hidden, cell = self.begin(middle.flatten(1)).chunk(3, -1)
+        features = pool(middle, "max") if self._pools else middle.flatten(1)
+        inputs, hidden, cell = self.begin(features).chunk(3, -1)
         logits, tokens = [], []
         for place in range(self._tokens):
             hidden, cell = self.cell(inputs, hidden, cell)

@@ -1,16 +1,18 @@
 """SimPLe's schedule: collect, fit the video model, run PPO on real steps and in the model."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from foreplan.agents.simple import ppo
-from foreplan.agents.simple.blocks import choose
+from foreplan.agents.simple.critic import returns
+from foreplan.agents.simple.dream import as_rollouts, dream
+from foreplan.agents.simple.frames import Frames
 from foreplan.agents.simple.model import Network
-from foreplan.agents.simple.video_loss import StepLoss, window_losses
+from foreplan.agents.simple.video_loss import window_losses
 from foreplan.compute.hardware import Compute
 from foreplan.core.protocols import Policy
 from foreplan.data.store import EpisodeStore, Windows
@@ -29,19 +31,16 @@ class SimPLeLearner(Resumable):
     ) -> None:
         settings = self._settings = network.settings
         self._network, self._compute, self._explore = network, compute, explore
+        # The agent acts and dreams with a running average of this copy.
+        self._video = copy.deepcopy(network.video)
+        self._weights = [weights.detach() for weights in self._video.parameters()]
+        self._averages = [weights.detach() for weights in network.video.parameters()]
         self._optimisers = {
-            "video": Optimiser(
-                network.video, 1e-8, 1.0, kind=settings.optimiser, dtype=compute.dtype
-            ),
+            "video": Optimiser(self._video, 1e-8, 1, kind=settings.optimiser, dtype=compute.dtype),
             "policy": Optimiser(network.policy, 1e-6, 0.5, betas=(0.85, 0.997)),
         }
-        fits = settings.model_updates * settings.predicted_frames
-        dreams = settings.dream_updates * settings.rollout_steps * settings.rounds
-        self._step_loss = compute.repeated(StepLoss(settings, network.video), fits)
-        self._imagine = compute.repeated(network.video, dreams)
-        self._act = compute.repeated(network.policy, dreams)
-        self._judge = compute.repeated(network.policy, dreams)  # on minibatches, with gradients
-        super().__init__(network, self._optimisers)
+        self._both = nn.ModuleDict({"acting": network, "learning": self._video})
+        super().__init__(self._both, self._optimisers)
         self.rounds, self._history = settings.rounds, settings.frames - 1
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Phase]:
@@ -66,88 +65,75 @@ class SimPLeLearner(Resumable):
         return windows.to(self._compute.device)
 
     def _set_scales(self, store: EpisodeStore, source: torch.Generator) -> None:
-        network = self._network
-        if not network.policy.frames.scale.count:
+        if not self._video.frames.scale.count:
             images = store.sample(_FRAMES_FOR_SCALES, 0, source).observations["image"][0]
-            for frames in (network.policy.frames, network.video.frames):
+            for frames in (each for each in self._both.modules() if isinstance(each, Frames)):
                 frames.scale.absorb(frames.from_images(images.to(self._compute.device)).flatten())
 
     def _fit(self, pace: float, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
-        settings, optimiser = self._settings, self._optimisers["video"]
+        settings, optimiser, device = (
+            self._settings,
+            self._optimisers["video"],
+            self._compute.device,
+        )
         self._set_scales(store, source)
-        count, steps = settings.batch_size, settings.predicted_frames
+        count, steps = settings.batch_size, max(settings.predicted_frames, settings.return_steps)
         rewarded = int(settings.rewarded_share * count)
-        drawn = store.sample_rewarded(count, rewarded, steps, source, self._history)
-        windows, weights = drawn[0].to(self._compute.device), drawn[1].to(self._compute.device)
+        windows, weights = store.sample_rewarded(count, rewarded, steps, source, self._history)
+        windows, weights, updates = windows.to(device), weights.to(device), optimiser.steps
+        windows = windows._replace(rewards=self._network.reward_units(windows.rewards))
+        totals = self._returns(windows) if settings.critic else None
         with self._compute.training():
-            model, updates = self._network.video, optimiser.steps
-            terms = window_losses(
-                settings, model, self._step_loss, windows, weights, updates, source
-            )
+            terms = window_losses(settings, self._video, windows, weights, totals, updates, source)
         warmth = min((updates + 1) / (_RATE_WARM_UP * settings.warm_up_updates), 1)
         optimiser.step(terms.pop("total"), settings.learning_rate * pace * warmth)
+        torch._foreach_lerp_(self._averages, self._weights, 1 - settings.weight_averaging)
         return {name: term.detach() for name, term in terms.items()}
+
+    @torch.no_grad()
+    def _returns(self, windows: Windows) -> Tensor:
+        settings, frames = self._settings, self._video.frames
+        last = windows.observations["image"][-settings.frames :]
+        with self._compute.training():
+            value = self._network(frames.stacks(frames.from_images(last))[0]).value
+        rewards, going_on = windows.rewards * windows.valid[1:], (~windows.terminated).float()
+        return returns(rewards, going_on, value, settings.discount)
 
     def _learn_from_real_steps(
         self, pace: float, store: EpisodeStore, source: torch.Generator
     ) -> dict[str, Tensor]:
-        settings, network = self._settings, self._network
+        settings, network, frames = self._settings, self._network, self._video.frames
         count, steps = settings.real_windows, settings.real_window_steps
         windows = self._sample(store, count, steps, source, settings.decisions_per_round)
-        frames = network.policy.frames
         stacks = frames.stacks(frames.from_images(windows.observations["image"]))
         with torch.no_grad(), self._compute.training():
-            logits, values = map(torch.stack, zip(*map(network.policy, stacks), strict=True))
-        rollouts = ppo.Rollouts(
-            stacks,
-            logits,
-            values,
+            sights = [network(stack) for stack in stacks]
+        rollouts = as_rollouts(
+            sights,
             windows.actions - network.actions.start,
-            windows.rewards.sign(),
+            network.reward_units(windows.rewards),
             (~windows.terminated).float(),
             windows.valid[1:].float(),
         )
-        terms = self._improve(network.policy, rollouts, pace, source)
+        terms = self._improve(ppo.samples(settings, rollouts, 1), pace, source)
         return {f"real {name}": term for name, term in terms.items()}
 
     def _learn_in_dream(
         self, pace: float, store: EpisodeStore, source: torch.Generator
     ) -> dict[str, Tensor]:
-        settings, frames = self._settings, self._network.video.frames
-        windows = self._sample(store, settings.rollouts, 0, source, settings.start_decisions)
-        [stack] = frames.stacks(frames.from_images(windows.observations["image"]))
+        settings, frames = self._settings, self._video.frames
+        windows = self._sample(store, settings.dream_starts, 0, source, settings.start_decisions)
+        seen = frames.from_window(windows.observations["image"], settings.image_shift, source)
         with torch.no_grad(), self._compute.training():
-            rollouts = self._dream(stack, source)
-        reward = (rollouts.rewards * rollouts.weights).sum(0).mean()
-        return {**self._improve(self._judge, rollouts, pace, source), "rollout return": reward}
-
-    def _dream(self, stack: Tensor, source: torch.Generator) -> ppo.Rollouts:
-        network, seen, steps = self._network, [(stack, *self._act(stack))], []
-
-        def normal(size: int) -> Tensor:
-            return torch.randn(len(stack), size, generator=source, device=source.device)
-
-        alive = torch.ones_like(seen[0][2])
-        for _ in range(self._settings.rollout_steps):
-            choice = choose(seen[-1][1], normal(network.actions.size))
-            action, noise = choice + network.actions.start, normal(network.noise_size)
-            stack, reward, continuation = self._imagine(stack, action, noise)
-            continuation = torch.ones_like(alive) if continuation is None else continuation
-            steps.append((choice, reward, continuation, alive))
-            seen.append((stack, *self._act(stack)))
-            alive = alive * continuation
-        columns = *zip(*seen, strict=True), *zip(*steps, strict=True)
-        return ppo.Rollouts(*map(torch.stack, columns))
+            rollouts = dream(self._network, frames.stacks(seen)[0], source)
+        terms = self._improve(ppo.samples(settings, rollouts, settings.siblings), pace, source)
+        return {**terms, "rollout return": (rollouts.rewards * rollouts.weights).sum(0).mean()}
 
     def _improve(
-        self,
-        policy: Callable[..., Any],
-        rollouts: ppo.Rollouts,
-        pace: float,
-        source: torch.Generator,
+        self, samples: ppo.Samples, pace: float, source: torch.Generator
     ) -> dict[str, Tensor]:
         """PPO's epochs. Gives the last minibatch's terms."""
-        settings, samples = self._settings, ppo.samples(self._settings, rollouts)
+        settings, policy = self._settings, self._network.policy
         count = len(samples.choices)
         size = min(settings.minibatch_size, count)
         for _ in range(settings.epochs):

@@ -1,18 +1,34 @@
 """SimPLe's two networks, and the video model as a `WorldModel`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from foreplan.agents.simple.blocks import choose
 from foreplan.agents.simple.config import SimPLeSettings
 from foreplan.agents.simple.frames import Frames
-from foreplan.agents.simple.ppo import ActorCritic
+from foreplan.agents.simple.policies import FramePolicy, MapPolicy
+from foreplan.agents.simple.ppo import state_values
+from foreplan.agents.simple.rewards import RewardUnits
 from foreplan.agents.simple.video import VideoModel
 from foreplan.core.actions import DiscreteActions
 from foreplan.core.observations import Observation, ObservationSpace
 from foreplan.core.protocols import Imagined, State
+
+
+class Sight(NamedTuple):
+    """What the networks make of a stack of frames."""
+
+    inputs: Tensor  # the policy's
+    logits: Tensor  # [batch, action]
+    action_values: Tensor  # [batch, action]
+    maps: list[Tensor]  # the video model's, if it had to read the stack
+
+    @property
+    def value(self) -> Tensor:
+        return state_values(self.logits, self.action_values)
 
 
 class Network(nn.Module):
@@ -22,8 +38,22 @@ class Network(nn.Module):
         super().__init__()
         self.settings, self.actions = settings, actions
         self.video = VideoModel(settings, Frames(settings, observations), actions)
-        self.policy = ActorCritic(settings, Frames(settings, observations), actions.size)
+        self.policy = (
+            MapPolicy(settings, actions.size)
+            if settings.critic
+            else FramePolicy(settings, Frames(settings, observations), actions.size)
+        )
+        self.reward_units = RewardUnits(settings.reward_clip)
         self.noise_size = max(settings.tokens * 2**settings.token_bits, actions.size)
+
+    def forward(self, stack: Tensor) -> Sight:
+        if not self.settings.critic:
+            logits, value = self.policy(stack)
+            return Sight(stack, logits, value[:, None].expand_as(logits), [])
+        maps = self.video.encode(stack)
+        outlook, action_values = self.video.critic(maps[-1], self.video.codes.all())
+        inputs = torch.cat([maps[-1], outlook], -1)
+        return Sight(inputs, self.policy(inputs)[0], action_values, maps)
 
 
 class VideoWorld:
@@ -54,9 +84,9 @@ class VideoWorld:
         return {"image": self._frames.to_images(state[0][:, -1])}
 
     def act(self, state: State, noise: Tensor) -> Tensor:
-        logits, actions = self._network.policy(state[0])[0], self._network.actions
+        logits, actions = self._network(state[0]).logits, self._network.actions
         return choose(logits / self._temperature, noise[:, : actions.size]) + actions.start
 
     def value(self, state: State, noise: Tensor) -> Tensor:
-        value: Tensor = self._network.policy(state[0])[1]
+        value: Tensor = self._network(state[0]).value
         return value

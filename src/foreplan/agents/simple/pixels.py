@@ -15,11 +15,10 @@ from foreplan.nn.layers import mlp
 
 _CHANGE_GAIN = 1 / 8  # of all levels, for an output of one
 # Fixed, since a learned one falls where things move, and the model then never learns to move them.
-_SHARPNESS = 7.5
-_FIRST_STILLNESS = 4.0  # the logit of no shift
+_SHARPNESS = 5.0
 
 
-class PixelLogits(NamedTuple):
+class FreeLogits(NamedTuple):
     logits: Tensor
     shape: torch.Size  # of the frames
 
@@ -36,43 +35,39 @@ class PixelLogits(NamedTuple):
         return levels.amax(0).view(self.shape).byte()
 
 
-class PixelHead(nn.Module):
-    """Each place of the maps draws one patch. `free` logits have an output each.
+class PeakedLogits(NamedTuple):
+    """They fall with the squared distance from a peak, which thus learns a pixel's mean.
 
-    `moved` ones fall off around a peak: the present patch, moved by a predicted mix of shifts, plus
-    a predicted change. A shift means the same wherever a sprite lies in its patch, so motion is
-    learned from fewer updates.
+    In doubt a sprite then blurs. The mode of free logits would drop it from the dream.
     """
 
-    def __init__(self, settings: SimPLeSettings, patch: int, channels: int) -> None:
+    peak: Tensor  # shaped as the frames
+    levels: int
+
+    def surprise(self, frames: Tensor) -> Tensor:
+        # The two levels around the peak hold all but a hundredth of the softmax's sum.
+        below = self.peak.detach().floor().clamp(0, self.levels - 2) - self.peak
+        total = torch.logaddexp(-_SHARPNESS * below.square(), -_SHARPNESS * (below + 1).square())
+        return total + _SHARPNESS * (frames - self.peak).square()
+
+    def likeliest(self) -> Tensor:
+        return self.peak.detach().round().clamp(0, self.levels - 1).byte()
+
+
+class PixelHead(nn.Module):
+    """Each place of the maps draws one patch: its logits, or its peaks' change from the present."""
+
+    def __init__(self, settings: SimPLeSettings, width: int, patch: int, channels: int) -> None:
         super().__init__()
         self._levels, self._free = settings.levels, settings.pixel_logits == "free"
-        self._patch, self._reach = patch, settings.reach
-        self._sizes = [patch * patch * channels, (2 * settings.reach + 1) ** 2]
-        outputs = settings.levels * self._sizes[0] if self._free else sum(self._sizes)
-        self.layers = mlp(settings.widths[0], settings.pixel_layers, outputs, "relu")
+        self._patch, each = patch, settings.levels if self._free else 1
+        self.layers = mlp(width, [], patch * patch * channels * each, "relu", silent=not self._free)
 
-    def forward(self, maps: Tensor, latest: Tensor) -> PixelLogits:
-        outputs = self.layers(maps).float()
+    def forward(self, maps: Tensor, latest: Tensor) -> FreeLogits | PeakedLogits:
+        outputs = from_patches(self.layers(maps).float(), self._patch)
         if self._free:
-            logits = from_patches(outputs, self._patch).reshape(-1, self._levels)
-            return PixelLogits(logits.T, latest.shape)
-        change, shifts = outputs.split(self._sizes, -1)
-        still = torch.arange(self._sizes[1], device=maps.device) == self._sizes[1] // 2
-        mix = (shifts + _FIRST_STILLNESS * still).softmax(-1)
-        moved = (mix[..., None] * self._shifted(latest)).sum(-2)
-        peak = from_patches(moved + _CHANGE_GAIN * self._levels * change, self._patch)
-        distances = _levels(self._levels, latest.device) - peak.flatten()
-        # Linear far from the peak: in doubt the model then draws a median, where a mean would blur.
-        return PixelLogits(-_SHARPNESS * (distances.square() + 0.25).sqrt(), latest.shape)
-
-    def _shifted(self, frames: Tensor) -> Tensor:
-        """[batch, rows, columns, shift, a patch's values]"""
-        patch, side = self._patch, self._patch + 2 * self._reach
-        padded = nn.functional.pad(frames.float().movedim(-1, 1), (self._reach,) * 4, "replicate")
-        windows = padded.movedim(1, -1).unfold(1, side, patch).unfold(2, side, patch)
-        shifted = windows.unfold(4, patch, 1).unfold(5, patch, 1).movedim(3, -1)
-        return shifted.flatten(5).flatten(3, 4)
+            return FreeLogits(outputs.reshape(-1, self._levels).T, latest.shape)
+        return PeakedLogits(latest + _CHANGE_GAIN * self._levels * outputs, self._levels)
 
 
 def _levels(count: int, device: torch.device) -> Tensor:

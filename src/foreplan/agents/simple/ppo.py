@@ -1,52 +1,20 @@
-"""The policy with its value, and PPO on a batch of rollouts, real or dreamt."""
+"""PPO on a batch of rollouts, real or dreamt."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from foreplan.agents.simple.blocks import convolve
 from foreplan.agents.simple.config import SimPLeSettings
-from foreplan.agents.simple.frames import Frames
-from foreplan.core.errors import SettingsError
-
-
-class ActorCritic(nn.Module):
-    def __init__(self, settings: SimPLeSettings, frames: Frames, actions: int) -> None:
-        super().__init__()
-        self.frames, self.convs = frames, nn.ModuleList()
-        self._patch = patch = settings.patch_size
-        width, sides = settings.frames * patch**2 * frames.channels, list(frames.grid(patch))
-        for channels, kernel, stride in settings.policy_convs:
-            self.convs.append(nn.Conv2d(width, channels, kernel, stride))
-            width, sides = channels, [(side - kernel) // stride + 1 for side in sides]
-        if min(sides) < 1:
-            raise SettingsError(
-                "agent.policy_convs leave nothing of the image; raise env.image_size"
-            )
-        self.hidden = nn.Linear(width * sides[0] * sides[1], settings.policy_width)
-        self.head = nn.Linear(settings.policy_width, actions + 1)
-        for layer in (*self.convs, self.hidden, self.head):
-            weight, bias = layer.parameters()
-            nn.init.orthogonal_(weight, 0.01 if layer is self.head else 2**0.5)
-            nn.init.zeros_(bias)
-
-    def forward(self, stack: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions' logits, and the value."""
-        maps = self.frames(stack, self._patch)
-        for conv in self.convs:
-            maps = convolve(conv, maps).relu()
-        outputs = self.head(self.hidden(maps.flatten(1)).relu()).float()
-        return outputs[:, :-1], outputs[:, -1]
 
 
 class Rollouts(NamedTuple):
-    """Time first. The policy's outputs are from before any update on them."""
+    """Time first. The networks' outputs are from before any update on them."""
 
-    stacks: Tensor  # [T + 1, B, ...]
+    inputs: Tensor  # [T + 1, B, ...], the policy's
     logits: Tensor  # [T + 1, B, action]
-    values: Tensor  # [T + 1, B]
+    action_values: Tensor  # [T + 1, B, action]; with no critic, each is the state's value
     choices: Tensor  # [T, B], counted from zero
     rewards: Tensor  # [T, B]
     continuations: Tensor  # [T, B]
@@ -54,7 +22,7 @@ class Rollouts(NamedTuple):
 
 
 class Samples(NamedTuple):
-    stacks: Tensor
+    inputs: Tensor
     choices: Tensor
     log_chances: Tensor
     advantages: Tensor
@@ -62,41 +30,56 @@ class Samples(NamedTuple):
     weights: Tensor
 
 
-def advantages(rollouts: Rollouts, discount: float, gae_lambda: float) -> Tensor:
-    """Generalised advantage estimates, bootstrapped from the value where a rollout stops."""
+def state_values(logits: Tensor, action_values: Tensor) -> Tensor:
+    return (logits.softmax(-1) * action_values).sum(-1)
+
+
+def advantages(rollouts: Rollouts, discount: float, gae_lambda: float, trust: float = 1) -> Tensor:
+    """The critic's own advantage, plus `trust` times what the rollout shows it to have missed.
+
+    With no critic these are generalised advantage estimates. A rollout ends on its last value.
+    """
+    values = state_values(rollouts.logits, rollouts.action_values)
+    expected = of_choices(rollouts.action_values[:-1], rollouts.choices)
     carried = discount * rollouts.continuations
-    errors = rollouts.rewards + carried * rollouts.values[1:] - rollouts.values[:-1]
-    estimates = errors * (rollouts.weights > 0)
-    for time in reversed(range(len(estimates) - 1)):
-        estimates[time] += gae_lambda * carried[time] * estimates[time + 1]
-    return estimates
+    missed = (rollouts.rewards + carried * values[1:] - expected) * (rollouts.weights > 0)
+    for time in reversed(range(len(missed) - 1)):
+        missed[time] += gae_lambda * carried[time] * missed[time + 1]
+    return expected - values[:-1] + trust * missed
 
 
-def samples(settings: SimPLeSettings, rollouts: Rollouts) -> Samples:
-    raw = advantages(rollouts, settings.discount, settings.gae_lambda)
+def samples(settings: SimPLeSettings, rollouts: Rollouts, siblings: int) -> Samples:
+    """Each `siblings` neighbouring rollouts share their start."""
+    raw = advantages(rollouts, settings.discount, settings.gae_lambda, settings.rollout_trust)
+    targets = raw + state_values(rollouts.logits, rollouts.action_values)[:-1]
+    if siblings > 1:  # what they share is the model's error at that start, and no action's merit
+        families = raw.view(len(raw), -1, siblings)
+        raw = (families - families.mean(-1, keepdim=True)).flatten(1)
     weights = rollouts.weights / rollouts.weights.mean()
     centred = raw - (raw * weights).mean()
     normalised = centred / ((centred.square() * weights).mean().sqrt() + 1e-6)
-    log_chances = _of(rollouts.logits[:-1].log_softmax(-1), rollouts.choices)
-    targets = raw + rollouts.values[:-1]
-    parts = rollouts.stacks[:-1], rollouts.choices, log_chances, normalised, targets, weights
+    log_chances = of_choices(rollouts.logits[:-1].log_softmax(-1), rollouts.choices)
+    parts = rollouts.inputs[:-1], rollouts.choices, log_chances, normalised, targets, weights
     return Samples(*(part.flatten(0, 1) for part in parts))
 
 
 def losses(
-    settings: SimPLeSettings, policy: Callable[[Tensor], tuple[Tensor, Tensor]], batch: Samples
+    settings: SimPLeSettings,
+    policy: Callable[[Tensor], tuple[Tensor, Tensor | None]],
+    batch: Samples,
 ) -> dict[str, Tensor]:
-    logits, values = policy(batch.stacks)
+    logits, values = policy(batch.inputs)
     log_chances = logits.log_softmax(-1)
-    ratio = (_of(log_chances, batch.choices) - batch.log_chances).exp()
+    ratio = (of_choices(log_chances, batch.choices) - batch.log_chances).exp()
     clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
     gain = torch.minimum(ratio * batch.advantages, clipped * batch.advantages)
-    entropy = -(log_chances.exp() * log_chances).sum(-1)
-    error = (values - batch.targets).square()
-    total = settings.value_weight * error - gain - settings.entropy_weight * entropy
-    terms = {"total": total, "value": error, "entropy": entropy}
+    terms = {"entropy": -(log_chances.exp() * log_chances).sum(-1)}
+    terms["total"] = -gain - settings.entropy_weight * terms["entropy"]
+    if values is not None:
+        terms["value"] = (values - batch.targets).square()
+        terms["total"] = terms["total"] + settings.value_weight * terms["value"]
     return {name: (term * batch.weights).mean() for name, term in terms.items()}
 
 
-def _of(log_chances: Tensor, choices: Tensor) -> Tensor:
-    return log_chances.gather(-1, choices[..., None])[..., 0]
+def of_choices(by_action: Tensor, choices: Tensor) -> Tensor:
+    return by_action.gather(-1, choices[..., None])[..., 0]

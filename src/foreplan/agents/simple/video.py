@@ -1,24 +1,35 @@
 """The video model: from a stack of frames and an action to the next frame and the reward."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from foreplan.agents.simple.blocks import Injection, Positions, Shrink, convolve, drop
+from foreplan.agents.simple.blocks import (
+    ActionCodes,
+    Grow,
+    Injection,
+    Positions,
+    Shrink,
+    drop,
+    pool,
+)
 from foreplan.agents.simple.config import SimPLeSettings
+from foreplan.agents.simple.critic import Critic
 from foreplan.agents.simple.frames import Frames
 from foreplan.agents.simple.latent import Posterior, Prior
-from foreplan.agents.simple.pixels import PixelHead, PixelLogits
-from foreplan.core.actions import ActionSpace
+from foreplan.agents.simple.pixels import FreeLogits, PeakedLogits, PixelHead
+from foreplan.core.actions import DiscreteActions
 from foreplan.nn.layers import mlp
-from foreplan.nn.scaling import ActionFeatures
+
+_RARITY = 4.0  # the logit by which rewards and ends start unlikely
 
 
 class Prediction(NamedTuple):
-    pixels: PixelLogits
-    reward: Tensor  # logits [batch, 3] of −1, 0 and 1
+    pixels: FreeLogits | PeakedLogits
+    reward: Tensor  # logits [batch, kind], from the most negative number of units
     end: Tensor | None  # a logit [batch]
 
 
@@ -32,7 +43,7 @@ class _Level(nn.Module):
         self.positions = Positions(grid, outer) if settings.positions else nn.Identity()
         self.shrink, self.inner_norm = Shrink(outer, inner, 4, 2), _norm(settings, inner)
         self.action = Injection(actions, inner)
-        self.grow = nn.ConvTranspose2d(inner, outer, 4, 2, 1)
+        self.grow = Grow(inner, outer, settings.overlapping_growth)
         self.outer_norm = _norm(settings, outer)
 
     def down(self, maps: Tensor) -> Tensor:
@@ -40,7 +51,7 @@ class _Level(nn.Module):
         return shrunk
 
     def up(self, maps: Tensor, skip: Tensor, action: Tensor) -> Tensor:
-        grown = convolve(self.grow, self.action(maps, action)).relu()
+        grown = self.grow(self.action(maps, action))
         rows, columns = skip.shape[1:3]
         joined: Tensor = self.positions(self.outer_norm(grown[:, :rows, :columns] + skip))
         return joined
@@ -51,83 +62,87 @@ def _norm(settings: SimPLeSettings, width: int) -> nn.Module:
 
 
 class VideoModel(nn.Module):
-    def __init__(self, settings: SimPLeSettings, frames: Frames, actions: ActionSpace) -> None:
+    def __init__(self, settings: SimPLeSettings, frames: Frames, actions: DiscreteActions) -> None:
         super().__init__()
         self._settings, widths = settings, settings.widths
-        self.frames, self.action_features = frames, ActionFeatures(actions)
-        self.embed, patch = nn.Sequential(), settings.patch_size
+        self.frames, self.codes = frames, ActionCodes(actions, settings.action_code_size)
+        self.embed, patch, code = nn.Sequential(), settings.patch_size, self.codes.size
         width = settings.frames * patch**2 * frames.channels
         for channels, kernel, stride in settings.stem_convs:
             self.embed.append(Shrink(width, channels, kernel, stride))
             width, patch = channels, patch * stride
         if width != widths[0] or not settings.stem_convs:
             self.embed.append(nn.Linear(width, widths[0]))
-        grid = frames.grid(patch)
-        if settings.early_action:
-            self.early_action = Injection(actions.size, widths[0])
-        self._levels = []
+        grid, self._levels = frames.grid(patch), []
         for outer, inner in pairwise(widths):
-            self._levels.append(_Level(settings, grid, outer, inner, actions.size))
+            self._levels.append(_Level(settings, grid, outer, inner, code))
             grid = -(-grid[0] // 2), -(-grid[1] // 2)
         self.levels, middle = nn.ModuleList(self._levels), widths[-1]
-        self.action = Injection(actions.size, middle)
+        self.action = Injection(code, middle)
         if settings.stochastic:
-            self.posterior = Posterior(settings, frames, patch, actions.size)
-            self.prior = Prior(settings, grid[0] * grid[1] * middle)
+            self.posterior = Posterior(settings, frames, patch, code)
+            self.prior = Prior(settings, grid)
             self.latent = Injection(settings.tokens * settings.token_bits, middle)
         self.first, self.second = Shrink(middle, middle, 3, 1), Shrink(middle, middle, 3, 1)
         self.middle_norm = _norm(settings, middle)
-        self.pixel_head = PixelHead(settings, patch, frames.channels)
-        outcomes = 3 + settings.end_head
+        if settings.last_conv:
+            self.last_action, self.last = (
+                Injection(code, widths[0]),
+                Shrink(widths[0], widths[0], 3, 1),
+            )
+        self.pixel_head = PixelHead(settings, widths[0], patch, frames.channels)
+        outcomes = 2 * settings.reward_clip + 1 + settings.end_head
         self.reward_head = mlp(middle + widths[0], [settings.reward_width], outcomes, "relu")
+        if settings.critic:
+            self.critic = Critic(settings, code)
 
-    def encode(
-        self, stack: Tensor, action: Tensor, source: torch.Generator | None = None
-    ) -> list[Tensor]:
-        """The maps on the way down; the last has read the action. `source` turns dropout on."""
+    def encode(self, stack: Tensor, source: torch.Generator | None = None) -> list[Tensor]:
+        """The maps on the way down, which no action has touched. `source` turns dropout on."""
         maps = [self.embed(self.frames(stack, self._settings.patch_size))]
-        features = self.action_features(action)
-        if self._settings.early_action:
-            maps = [self.early_action(maps[0], features)]
         for level in self._levels:
             maps.append(level.down(drop(maps[-1], self._settings.dropout, source)))
-        return [*maps[:-1], self.action(maps[-1], features)]
+        return maps
 
     def decode(
         self,
         stack: Tensor,
-        action: Tensor,
+        code: Tensor,
         skips: list[Tensor],
         middle: Tensor,
         source: torch.Generator | None = None,
     ) -> Prediction:
-        settings, features = self._settings, self.action_features(action)
+        """`middle` has read the action, and the latent."""
+        settings = self._settings
         middle = self.first(drop(middle, settings.middle_dropout, source))
         again = self.second(drop(middle, settings.middle_dropout, source))
         maps = middle = self.middle_norm(middle + again)
         for level, skip in zip(self._levels[::-1], skips[::-1], strict=True):
-            maps = level.up(drop(maps, settings.dropout, source), skip, features)
-        outcomes = self.reward_head(torch.cat([self._pool(middle), self._pool(maps)], -1)).float()
-        end = outcomes[:, 3] if settings.end_head else None
-        return Prediction(self.pixel_head(maps, stack[:, -1]), outcomes[:, :3], end)
-
-    def _pool(self, maps: Tensor) -> Tensor:
-        places = maps.flatten(1, 2)
-        # Not `amax`: compiled, its gradient looks for a rounded maximum, and can divide by zero.
-        return places.mean(1) if self._settings.reward_pooling == "mean" else places.max(1).values
+            maps = level.up(drop(maps, settings.dropout, source), skip, code)
+        if settings.last_conv:
+            maps = self.last(self.last_action(maps, code))
+        pooled = torch.cat([pool(each, settings.pooling) for each in (middle, maps)], -1)
+        outcomes, kinds = self.reward_head(pooled).float(), 2 * settings.reward_clip + 1
+        end = outcomes[:, -1] - _RARITY if settings.end_head else None
+        nothing = torch.arange(kinds, device=outcomes.device) == settings.reward_clip
+        reward = outcomes[:, :kinds] + _RARITY * nothing
+        return Prediction(self.pixel_head(maps, stack[:, -1]), reward, end)
 
     def forward(
-        self, stack: Tensor, action: Tensor, noise: Tensor
+        self, stack: Tensor, action: Tensor, noise: Tensor, maps: Sequence[Tensor] = ()
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """One imagined step: the next stack, the reward, and the chance of going on."""
-        *skips, middle = self.encode(stack, action)
-        if self._settings.stochastic:
+        """One imagined step: the next stack, the reward, and the chance of going on.
+
+        `maps` are the stack's, where the caller has them.
+        """
+        settings, code = self._settings, self.codes(action)
+        *skips, middle = maps or self.encode(stack)
+        middle = self.action(middle, code)
+        if settings.stochastic:
             middle = self.latent(middle, self.prior.sample(middle, noise))
-        pixels, logits, end = self.decode(stack, action, skips, middle)
-        if self._settings.dream_reward == "expected":
-            losing, _, gaining = logits.softmax(-1).unbind(-1)
-            reward = gaining - losing
+        pixels, logits, end = self.decode(stack, code, skips, middle)
+        if settings.dream_reward == "expected":
+            kind = (logits.softmax(-1) * torch.arange(logits.shape[1], device=logits.device)).sum(1)
         else:
-            reward = logits.argmax(-1) - 1.0
+            kind = logits.argmax(-1).float()
         after = self.frames.push(stack, pixels.likeliest())
-        return after, reward, None if end is None else (-end).sigmoid()
+        return after, kind - settings.reward_clip, None if end is None else (-end).sigmoid()

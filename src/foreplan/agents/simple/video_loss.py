@@ -1,16 +1,15 @@
 """The video model's loss over a window, with scheduled sampling."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from foreplan.agents.simple.config import SimPLeSettings
+from foreplan.agents.simple.ppo import of_choices
 from foreplan.agents.simple.video import VideoModel
 from foreplan.data.store import Windows
-from foreplan.nn.shifts import shifted
 
 _LATENT_NOISE = 0.2
 
@@ -26,77 +25,88 @@ class Chances(NamedTuple):
     given: Tensor  # [batch]; else the step gets no latent
 
 
-class StepLoss(nn.Module):
+class Targets(NamedTuple):
+    frame: Tensor
+    reward: Tensor  # in units
+    ended: Tensor
+    value: Tensor | None  # the critic's
+
+
+def _step_losses(
+    settings: SimPLeSettings,
+    model: VideoModel,
+    stack: Tensor,
+    action: Tensor,
+    targets: Targets,
+    chances: Chances,
+    dropout: torch.Generator | None,
+) -> tuple[dict[str, Tensor], Tensor]:
     """Each term for one predicted frame, [batch], and that frame."""
+    terms = {}
+    *skips, middle = model.encode(stack, dropout)
+    if targets.value is not None:
+        values = model.critic(middle, model.codes.all())[1]
+        terms["value"] = (of_choices(values, action - model.codes.start) - targets.value) ** 2
+    code, target = model.codes(action), targets.frame
+    middle = model.action(middle, code)
+    if settings.stochastic:
+        seen = model.frames(torch.stack([stack[:, -1], target], 1), model.posterior.patch)
+        values = model.posterior(seen, code)
+        terms["prior"] = model.prior.surprise(middle, values)
+        informed = model.latent(middle, _bits(settings, model, values, middle, chances))
+        middle = torch.where(chances.given[:, None, None, None], informed, middle)
+    pixels, reward_logits, end = model.decode(stack, code, skips, middle, dropout)
+    # Clipped, so that the easy background stops drawing on the gradient.
+    terms["pixels"] = (pixels.surprise(target) - settings.loss_clip).relu().mean((1, 2, 3))
+    kind = targets.reward.long() + settings.reward_clip
+    terms["reward"] = F.cross_entropy(reward_logits, kind, reduction="none")
+    if end is not None:
+        terms["end"] = F.binary_cross_entropy_with_logits(end, targets.ended, reduction="none")
+    return terms, pixels.likeliest()
 
-    def __init__(self, settings: SimPLeSettings, model: VideoModel) -> None:
-        super().__init__()
-        self._settings, self.model = settings, model
 
-    def forward(
-        self,
-        stack: Tensor,
-        action: Tensor,
-        target: Tensor,
-        reward: Tensor,
-        ended: Tensor,
-        chances: Chances,
-        dropout: torch.Generator | None,
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        settings, model, terms = self._settings, self.model, {}
-        *skips, middle = model.encode(stack, action, dropout)
-        if settings.stochastic:
-            seen = model.frames(torch.stack([stack[:, -1], target], 1), model.posterior.patch)
-            values = model.posterior(seen, model.action_features(action))
-            terms["prior"] = model.prior.surprise(middle, values)
-            informed = model.latent(middle, self._bits(values, middle, chances))
-            middle = torch.where(chances.given[:, None, None, None], informed, middle)
-        pixels, reward_logits, end = model.decode(stack, action, skips, middle, dropout)
-        # Clipped, so that the easy background stops drawing on the gradient.
-        terms["pixels"] = (pixels.surprise(target) - settings.loss_clip).relu().mean((1, 2, 3))
-        terms["reward"] = F.cross_entropy(reward_logits, reward.sign().long() + 1, reduction="none")
-        if end is not None:
-            terms["end"] = F.binary_cross_entropy_with_logits(end, ended.float(), reduction="none")
-        return terms, pixels.likeliest()
-
-    def _bits(self, values: Tensor, middle: Tensor, chances: Chances) -> Tensor:
-        soft = (values + chances.jitter).tanh()
-        hard = soft + (torch.where(soft > 0, 1, -1) - soft).detach()  # straight through
-        bits = torch.where(chances.hard, torch.where(chances.flipped, -hard, hard), soft)
-        if not self._settings.prior_share:
-            return bits
-        drawn = self.model.prior.sample(middle.detach(), chances.prior_noise)
-        return torch.where(chances.from_prior, drawn, bits)
+def _bits(
+    settings: SimPLeSettings, model: VideoModel, values: Tensor, middle: Tensor, chances: Chances
+) -> Tensor:
+    soft = (values + chances.jitter).tanh()
+    hard = soft + (torch.where(soft > 0, 1, -1) - soft).detach()  # straight through
+    bits = torch.where(chances.hard, torch.where(chances.flipped, -hard, hard), soft)
+    if not settings.prior_share:
+        return bits
+    drawn = model.prior.sample(middle.detach(), chances.prior_noise)
+    return torch.where(chances.from_prior, drawn, bits)
 
 
 def window_losses(
     settings: SimPLeSettings,
     model: VideoModel,
-    step_loss: Callable[..., tuple[dict[str, Tensor], Tensor]],
     windows: Windows,
     weights: Tensor,
+    returns: Tensor | None,
     updates: int,
     source: torch.Generator,
 ) -> dict[str, Tensor]:
-    images = windows.observations["image"]
-    if settings.image_shift:  # a window moves as one
-        moved = shifted(images.movedim(0, 3).flatten(3), settings.image_shift, source)
-        images = moved.unflatten(3, (len(images), -1)).movedim(3, 0)
-    frames = model.frames.from_images(images)
+    """Over the first steps of `windows`, whose rewards are in units."""
+    count = settings.predicted_frames
+    images = windows.observations["image"][: settings.frames + count]
+    frames = model.frames.from_window(images, settings.image_shift, source)
     [stack], targets = model.frames.stacks(frames[: settings.frames]), frames[settings.frames :]
     progress = updates / settings.warm_up_updates
-    own_share = _ramp(progress) * 0.01 ** max(1 - 4 * progress, 0)
+    own_share = settings.own_share * _ramp(progress) * 0.01 ** max(1 - 4 * progress, 0)
     dropout = source if settings.dropout or settings.middle_dropout else None
     steps = []
-    for action, target, reward, ended in zip(
-        windows.actions, targets, windows.rewards, windows.terminated, strict=True
-    ):
+    for time, target in enumerate(targets):
+        value = None if returns is None else returns[time]
+        wanted = Targets(target, windows.rewards[time], windows.terminated[time].float(), value)
         chances = _draw_chances(settings, len(stack), progress, source)
-        terms, own = step_loss(stack, action, target, reward, ended, chances, dropout)
+        terms, own = _step_losses(
+            settings, model, stack, windows.actions[time], wanted, chances, dropout
+        )
         steps.append(terms)
         fed_back = torch.rand(len(stack), 1, 1, 1, generator=source, device=source.device)
         stack = model.frames.push(stack, torch.where(fed_back < own_share, own, target))
-    share = weights * windows.valid[1:] / windows.valid[1:].sum()
+    valid = windows.valid[1 : count + 1]
+    share = weights * valid / valid.sum()
     means = {name: (torch.stack([step[name] for step in steps]) * share).sum() for name in steps[0]}
     factors = {"pixels": settings.pixel_weight, "prior": settings.prior_weight}
     total = torch.stack([factors.get(name, 1) * mean for name, mean in means.items()]).sum()
