@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # most tests compare results bit for bit
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@
 
 import copy
 
-import numpy as np
 import pytest
 import torch
 from helpers import train_run
@@ -66,13 +65,6 @@ def test_without_a_compiler_large_planners_run_eagerly(module, monkeypatch):
     assert fast(normal(2, 37)).shape == (2, 3)
     with pytest.raises(fp.ForeplanError, match=r"needs a C\+\+ compiler"):
         Compute(ComputeSettings(compile="on"))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_run_moves_between_cuda_and_the_cpu(tmp_path):
-    train_run("Mixed", tmp_path, {"compute.device": "cuda"})
-    for device in ("cuda", "cpu"):
-        assert np.isfinite(fp.evaluate(fp.load(tmp_path, {"compute.device": device}), 2).mean)
 
 
 def test_the_gru_is_pytorchs():

@@ -157,3 +157,22 @@ def test_a_notebook_shows_results_and_names_stay_text(line_run, tmp_path):
     assert "<td>&lt;b&gt;one&lt;/b&gt;</td>" in page
     assert "<b>" not in page
     assert "Mean return" in fp.evaluate(line_run, 2)._repr_html_()
+
+
+def test_a_compiled_search_acts_alike_and_follows_what_its_functions_read():
+    goal, pull = torch.zeros(()), [1.0]
+    model = fp.FunctionModel(
+        lambda x, a: x + pull[0] * a, lambda x, a, after: -(after[:, 0] - goal).square()
+    )
+    planner = fp.CEM(horizon=2, population=32, iterations=2, warm_start=True)
+    plain, compiled = (fp.MPC(model, SPACE, planner, compile=each) for each in (False, True))
+    for place, factor in ((0, 1.0), (0.9, 1.0), (0.9, -1.0)):
+        goal.fill_(place)
+        pull[0] = factor
+        assert compiled.act([0.5]) == pytest.approx(plain.act([0.5]), abs=1e-5)
+
+
+def test_a_model_that_cannot_be_compiled_says_so():
+    model = fp.FunctionModel(lambda x, a: x + a if x.sum() > 0 else x, lambda x, a, after: x[:, 0])
+    with pytest.raises(fp.ForeplanError, match="cannot compile your model"):
+        fp.MPC(model, SPACE, fp.CEM(horizon=2), compile=True).act([0.5])

@@ -1,6 +1,7 @@
 """What every planner must do."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -234,3 +235,34 @@ def test_global_generators_are_left_alone(algorithm):
     before = states()
     drive(fp.MPC(walker(), UNIT, make(algorithm)), 1.0)
     assert states() == before
+
+
+def test_replaying_an_iteration_or_judging_it_at_once_changes_no_action(algorithm):
+    model = fp.FunctionModel(
+        lambda x, a, noise: x + a + noise / 2,
+        lambda x, a, after, noise: -(after + x / 2 + noise).abs()[:, 0],
+        lambda after: after[:, 0] > 3,
+        terminal_value=lambda x: -x.abs()[:, 0],
+        prior=lambda x: -x,
+        noise_size=1,
+    ).for_planning((1,))
+    planner = make(algorithm, horizon=3, population=40, policy_candidates=2)
+    plain, replayed = replace(model, two_part=None), replace(model, accelerate=lambda work: work)
+    first, *others = (
+        drive(fp.MPC(each, UNIT, planner), 2.5)[0] for each in (plain, replayed, model)
+    )
+    assert np.array_equal(others, [first, first])
+
+
+def test_a_function_that_takes_the_step_sees_one_step_at_a_time(algorithm):
+    path = torch.tensor([0.5, -0.4])
+    model = fp.FunctionModel(
+        lambda x, a: a, lambda x, a, after, step: -(after[:, 0] - path[step[0]]).abs() * (1 + step)
+    )
+    planner = make(algorithm, horizon=2, population=2000, temperature=0.01)
+    policy = PlanningPolicy(
+        model.for_planning((1,)), proposal_for(describe_actions(UNIT), CPU), planner
+    )
+    state, draws = (torch.zeros(1, 1), torch.zeros(1, dtype=torch.int64)), Draws([0])
+    plan = policy.plan(state, None, draws, draws.stream("model")).actions
+    assert plan.flatten() == pytest.approx(path, abs=0.06)

@@ -1,5 +1,7 @@
 """What each planner setting means."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -15,7 +17,7 @@ from foreplan.planning.elites import resolve_elites
 from foreplan.planning.noise import colour
 from foreplan.planning.presets import PRESETS, revise
 from foreplan.planning.proposals import proposal_for
-from foreplan.planning.search import refits, search
+from foreplan.planning.search import iterate, refits, search
 
 UNIT = Box(-1, 1, (1,))
 
@@ -31,14 +33,10 @@ def refit_to(actions, seed=0, kind=fp.CEM, **settings):
     """One iteration whose candidates, and elites, are these actions. The highest is the best."""
     count = len(actions)
     planner = kind(horizon=1, iterations=1, population=count, elites=f"count:{count}", **settings)
-    result = search(
-        planner,
-        proposal_for(describe_actions(UNIT), CPU),
-        lambda candidates: candidates[..., 0, 0],
-        Draws([seed]).stream("candidates"),
-        episodes=1,
-        injected=torch.tensor(actions).view(1, -1, 1, 1),
-    )
+    proposal, stream = proposal_for(describe_actions(UNIT), CPU), Draws([seed]).stream("candidates")
+    injected = torch.tensor(actions).view(1, -1, 1, 1)
+    iteration = partial(iterate, planner, proposal, lambda a: a[..., 0, 0], stream, injected)
+    result = search(planner, proposal, iteration, stream)
     return result.actions.item(), refits(result.trace[0])[0]
 
 

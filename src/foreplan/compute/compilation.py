@@ -1,5 +1,6 @@
 """Compiling a module, or the work between two products."""
 
+import importlib.util
 import os
 import shutil
 import types
@@ -10,6 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from foreplan.core.errors import ModelError
+from foreplan.core.streams import CPU
+
 _WORTH_FUSING = 100_000  # numbers; below this, the call and the compiling cost more than they save
 _OPTIONS: dict[str, Any] = {
     "cpp.use_decompose_tanh": True,  # from one exponential
@@ -18,26 +22,48 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def has_compiler() -> bool:
+def has_compiler(device: torch.device = CPU) -> bool:
+    if device != CPU and importlib.util.find_spec("triton") is None:
+        return False
     return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
-def compiled(module: nn.Module, frozen: bool = True) -> Callable[..., Any]:
-    """Fuses the elementwise work. If `frozen`, it folds and packs the weights as constants."""
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Fuses the elementwise work, and folds and packs the weights as constants."""
 
     def call(*arguments: Any) -> Any:
-        return module(*arguments)
+        return function(*arguments)
 
     from torch._inductor import config
 
-    fast = torch.compile(_own_copy(call), fullgraph=frozen, dynamic=False, options=_OPTIONS)
+    fast = torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options=_OPTIONS)
 
     def with_constants(*arguments: Any) -> Any:
         # As an option of `compile` this comes too late: tracing has made the weights inputs.
-        with config.patch(freezing=True):
+        before, config.freezing = config.freezing, True
+        try:
             return fast(*arguments)
+        finally:
+            config.freezing = before
 
-    return with_constants if frozen else fast
+    return with_constants
+
+
+def compiled_for_user(function: Callable[..., Any]) -> Callable[..., Any]:
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+    fast = compiled(function)
+
+    def explained(*arguments: Any) -> Any:
+        try:
+            return fast(*arguments)
+        except (TorchDynamoException, FailOnRecompileLimitHit) as error:
+            raise ModelError(
+                f"PyTorch cannot compile your model ({str(error).splitlines()[0]}). Write it in "
+                "PyTorch alone, with whatever changes kept in tensors, or do not compile"
+            ) from error
+
+    return explained
 
 
 def _own_copy(function: Any) -> Callable[..., Any]:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from foreplan.compute.allocator import keep_freed_memory
-from foreplan.compute.compilation import allow_fusing, compiled, has_compiler
+from foreplan.compute.compilation import allow_fusing, compiled, compiled_for_user, has_compiler
+from foreplan.compute.graphs import Graphed
 from foreplan.compute.linear import speed_up_linears
 from foreplan.compute.stacked import StackedMLP, speed_up_stack
 from foreplan.core.errors import SettingsError
+from foreplan.core.protocols import Accelerator
 from foreplan.core.settings import Settings
 
 Precision = Literal["fp32", "bf16"]
@@ -21,11 +23,10 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # Multiply-adds in a decision from which one episode repays the seconds that compiling takes.
 _WORTH_COMPILING = 2e10
-_WORTH_TRACING = 5000  # calls in training
 
 
 class ComputeSettings(Settings):
-    device: Literal["cpu", "cuda"] = "cpu"
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: CUDA where it exists
     precision: Literal["auto", "fp32", "bf16"] = "auto"  # auto: bf16 where the hardware has it
     compile: Literal["auto", "on", "off"] = "auto"
 
@@ -36,9 +37,14 @@ class Compute:
     def __init__(self, settings: ComputeSettings) -> None:
         if settings.device == "cuda" and not torch.cuda.is_available():
             raise SettingsError("PyTorch finds no CUDA device here; set compute.device=cpu")
-        if settings.compile == "on" and not has_compiler():
-            raise SettingsError("compiling needs a C++ compiler; set compute.compile=off")
-        self.device = torch.device(settings.device)
+        self.device = (
+            _usual_device() if settings.device == "auto" else torch.device(settings.device)
+        )
+        self._can_compile = settings.compile != "off" and has_compiler(self.device)
+        if settings.compile == "on" and not self._can_compile:
+            raise SettingsError(
+                "compiling needs a C++ compiler, and on CUDA Triton; set compute.compile=off"
+            )
         native: Precision = "bf16" if _has_bf16(self.device) else "fp32"
         self.precision = native if settings.precision == "auto" else settings.precision
         self._compile = settings.compile
@@ -53,8 +59,8 @@ class Compute:
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
         work = rows * calls * sum(weights.numel() for weights in snapshot.parameters())
         # In float32 the products dominate, and fusing the rest gains little.
-        repays = self.precision == "bf16" and work >= _WORTH_COMPILING and has_compiler()
-        compiles = self._compile == "on" or (self._compile == "auto" and repays)
+        repays = self.precision == "bf16" and work >= _WORTH_COMPILING
+        compiles = self._can_compile and (repays or self._compile == "on")
         # The compiler packs weights itself.
         speed_up_linears(snapshot, self.dtype, rows, not compiles and _packing_pays(self.device))
         return compiled(snapshot) if compiles else snapshot
@@ -74,8 +80,19 @@ class Compute:
         """A fast copy of a user's module, whose other layers may not take bf16."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
-            speed_up_linears(snapshot, self.dtype, rows, _packing_pays(self.device), plain=True)
+            packs = self._compile != "on" and _packing_pays(self.device)
+            speed_up_linears(snapshot, self.dtype, rows, packs, plain=True)
         return snapshot
+
+    @property
+    def accelerator(self) -> Accelerator | None:
+        """For searches that run foreplan's code alone."""
+        return Graphed if self.device.type != "cpu" and self._compile != "off" else None
+
+    @property
+    def accelerator_of_own_code(self) -> Accelerator | None:
+        """Only when asked, since a user's functions may do what no compiler can follow."""
+        return compiled_for_user if self._compile == "on" else None
 
     def whole(self, module: Module) -> Module:
         """A copy with every layer in the run's precision, convolutions included."""
@@ -85,19 +102,17 @@ class Compute:
         """`module` on the device, its kernels laid out for maps whose channels come last."""
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
-    def repeated(self, module: nn.Module, calls: int) -> Callable[..., Any]:
-        """`module` itself, for a training run that calls it so often with the same shapes."""
-        repays = calls >= _WORTH_TRACING and has_compiler()
-        compiles = self._compile == "on" or (self._compile == "auto" and repays)
-        return compiled(module, frozen=False) if compiles else module
-
     def fuse(self, module: Module) -> Module:
         """Lets the `Fusible` layers of `module` run compiled, in training too."""
-        allow_fusing(module, self._compile != "off" and has_compiler())
+        allow_fusing(module, self._can_compile)
         return module
 
     def training(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def _usual_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -35,8 +35,8 @@ class StackedMLP(nn.Module):
     def select(self, members: Tensor) -> "StackedMLP":
         """A copy that holds only these members."""
         chosen = copy.deepcopy(self)
-        for tensors in chosen.parameters():
-            tensors.data = tensors.data[members]
+        chosen.weights = nn.ParameterList(each.detach()[members] for each in self.weights)
+        chosen.biases = nn.ParameterList(each.detach()[members] for each in self.biases)
         return chosen
 
 

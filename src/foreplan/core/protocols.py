@@ -5,7 +5,7 @@ Tensors are batch first. State goes in and comes out, and randomness is an argum
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -48,6 +48,18 @@ class Decodes(Protocol):
     def decode(self, state: State) -> Observation: ...
 
 
+class TwoPart(NamedTuple):
+    """`imagine` in two, so that one call can judge all the steps of a small rollout."""
+
+    advance: Callable[[State, Tensor, Tensor], State]  # of a state, an action and noise
+    # Of the same and the next state: the reward, and the chance of going on.
+    judge: Callable[[State, Tensor, Tensor, State], tuple[Tensor, Tensor | None]]
+
+
+Accelerator = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Makes a faster twin of a function whose tensors keep their shapes."""
+
+
 @dataclass(frozen=True)
 class PlanningModel:
     """What a planner takes from a model. The optional parts take a state and noise."""
@@ -59,6 +71,8 @@ class PlanningModel:
     forget: Callable[[State], State] | None = None  # drops the parts that only observing needs
     # The model for one rollout, where an episode's rows share a draw, such as ensemble members.
     per_rollout: Callable[[Stream], "PlanningModel"] | None = None
+    two_part: TwoPart | None = None
+    accelerate: Accelerator | None = None  # for whole iterations of a search
 
 
 class Decision(NamedTuple):

@@ -8,11 +8,13 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
+Kind = Literal["normal_", "uniform_"]
 
 
 def derive_seed(*key: int | str) -> int:
@@ -41,27 +43,28 @@ def seeded_initialisation(seed: int) -> Iterator[None]:
 class Stream:
     """One generator per episode, so that an episode's draws do not depend on its batch."""
 
-    def __init__(self, generators: Sequence[torch.Generator]) -> None:
-        self._generators = generators
-        self.episodes = len(generators)
+    def __init__(self, keys: Sequence[tuple[int | str, ...]], device: torch.device) -> None:
+        self._keys, self._device, self.episodes = keys, device, len(keys)
+        self._generators: list[torch.Generator] = []  # made when first needed
 
     def normal(self, *shape: int) -> Tensor:
         """[episodes, *shape], standard normal."""
-        values = self._empty(shape)
-        for row, source in zip(values, self._generators, strict=True):
-            row.normal_(generator=source)
-        return values
+        return self.draw("normal_", shape)
 
     def uniform(self, *shape: int) -> Tensor:
         """[episodes, *shape], in [0, 1)."""
-        values = self._empty(shape)
-        for row, source in zip(values, self._generators, strict=True):
-            row.uniform_(generator=source)
-        return values
+        return self.draw("uniform_", shape)
 
-    def _empty(self, shape: tuple[int, ...]) -> Tensor:
-        size = (self.episodes, *shape)
-        return torch.empty(size, dtype=torch.float32, device=self._generators[0].device)
+    def draw(self, kind: Kind, shape: tuple[int, ...]) -> Tensor:
+        values = torch.empty((self.episodes, *shape), dtype=torch.float32, device=self._device)
+        if 0 in shape:
+            return values
+        if not self._generators:
+            self._generators = [generator(*key, device=self._device) for key in self._keys]
+        rows = values.unbind() if self.episodes > 1 else [values]
+        for row, source in zip(rows, self._generators, strict=True):
+            getattr(row, kind)(generator=source)
+        return values
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,4 @@ class Draws:
 
     def stream(self, purpose: str) -> Stream:
         """Streams of different purposes are independent."""
-        return Stream(
-            [generator(seed, self.decision, purpose, device=self.device) for seed in self.seeds]
-        )
+        return Stream([(seed, self.decision, purpose) for seed in self.seeds], self.device)

@@ -18,6 +18,10 @@ class Gaussian(NamedTuple):
         # A slice's rows are too short for the vector units; the copy is the faster way.
         return Gaussian(mean, F.softplus(spread.contiguous()) + min_std)
 
+    @staticmethod
+    def mean_of(raw: Tensor) -> Tensor:
+        return raw[..., : raw.shape[-1] // 2].float()
+
     def sample(self, noise: Tensor) -> Tensor:
         return torch.addcmul(self.mean, self.std, noise)
 

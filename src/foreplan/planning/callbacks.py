@@ -39,7 +39,9 @@ class Callback:
     def __call__(self, shape: tuple[int, ...], *arguments: Tensor, **extras: Tensor) -> Tensor:
         # Copies, because `state += action` is a natural thing to write.
         named = {extra: extras[extra].clone() for extra in self.extras}
-        value = self.function(*(argument.clone() for argument in arguments), **named)
+        value = self.function(*[argument.clone() for argument in arguments], **named)
+        if type(value) is Tensor and value.shape == shape and value.dtype == torch.float32:
+            return value.to(arguments[0].device).detach()
         return checked(self.name, value, shape, arguments[0]).float()
 
 

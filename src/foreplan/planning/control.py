@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -22,7 +23,7 @@ from foreplan.planning.planners import Planner
 from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.presets import as_planner
 from foreplan.planning.proposals import proposal_for
-from foreplan.planning.search import Refit, refits, search
+from foreplan.planning.search import Refit, iterate, refits, search
 
 _WARM_UP_DECISIONS = 3  # the first has no warm start, and so other shapes
 
@@ -51,7 +52,9 @@ def optimize(
     if planner.policy_candidates:
         raise SettingsError("a score function has no policy prior; set policy_candidates to 0")
     proposal = proposal_for(describe_actions(space), CPU)
-    result = search(planner, proposal, score_episode, Draws([seed]).stream("candidates"), 1)
+    stream = Draws([seed]).stream("candidates")
+    iteration = partial(iterate, planner, proposal, score_episode, stream, None)
+    result = search(planner, proposal, iteration, stream)
     return Plan(result.actions[0], refits(result.trace[0]), planner)
 
 
@@ -116,11 +119,17 @@ class MPC(Controller):
         planner: Planner,
         *,
         fast: Precision | Literal["auto"] | None = None,
+        compile: bool = False,
     ) -> None:
-        """With `fast`, it plans in that precision with copies of the model's PyTorch modules."""
+        """With `fast`, it plans in that precision with copies of the model's PyTorch modules.
+
+        With `compile`, each iteration of the search becomes one program, in the first decision.
+        """
         actions = describe_actions(space)
         self.planner = as_planner(planner)
-        compute = None if fast is None else Compute(ComputeSettings(precision=fast))
+        settings = ComputeSettings(device="cpu", precision=fast or "fp32")
+        settings = settings.replace(compile="on") if compile else settings
+        compute = Compute(settings) if fast or compile else None
         planning = as_planning_model(model, actions, compute, self.planner)
         policy = PlanningPolicy(planning, proposal_for(actions, CPU), self.planner)
         super().__init__(policy, _as_vector, actions)
@@ -136,15 +145,17 @@ def as_planning_model(
     if isinstance(model, FunctionModel):
         if compute is not None and planner is not None:
             model = model.with_modules(lambda module: compute.own(module, planner.rows))
-        return model.for_planning((actions.size,) if isinstance(actions, BoxActions) else ())
-    if isinstance(model, WorldModel):
-        return PlanningModel(model)
-    if isinstance(model, PlanningModel):
-        return model
-    raise ModelError(
-        f"{type(model).__name__} is not a world model; "
-        "wrap your functions as FunctionModel(dynamics, reward)"
-    )
+        model = model.for_planning((actions.size,) if isinstance(actions, BoxActions) else ())
+    elif isinstance(model, WorldModel):
+        model = PlanningModel(model)
+    if not isinstance(model, PlanningModel):
+        raise ModelError(
+            f"{type(model).__name__} is not a world model; "
+            "wrap your functions as FunctionModel(dynamics, reward)"
+        )
+    if compute is not None and (accelerate := compute.accelerator_of_own_code):
+        return replace(model, accelerate=accelerate, two_part=None)
+    return model
 
 
 def _as_vector(observation: Any) -> Observation:
@@ -160,5 +171,10 @@ def _as_vector(observation: Any) -> Observation:
             "the observation is not an array of numbers; "
             "note that env.reset() returns (observation, info)"
         ) from None
-    parts = [Part(path=path, kind="numbers", shape=shape) for path, shape in shapes.items()]
-    return ObservationSpace(parts=parts).encode(observation)
+    return _numbers_of(tuple(shapes.items())).encode(observation)
+
+
+@lru_cache(maxsize=16)
+def _numbers_of(shapes: tuple[tuple[tuple[str, ...], tuple[int, ...]], ...]) -> ObservationSpace:
+    parts = [Part(path=path, kind="numbers", shape=shape) for path, shape in shapes]
+    return ObservationSpace(parts=parts)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar
 
@@ -43,8 +42,8 @@ class EliteRatio:
 
 def resolve_elites(rule: EliteCount | EliteRatio, population: int) -> int:
     if isinstance(rule, EliteRatio):
-        # In decimal, as the user wrote it: 100 * 0.07 in floats rounds up to 8.
-        return math.ceil(Fraction(str(rule.ratio)) * population)
+        # Less a rounding error: 100 * 0.07 in floats would round up to 8.
+        return math.ceil(rule.ratio * population * (1 - 1e-14))
     if rule.count > population:
         raise SettingsError(
             f"elites ({rule}) exceeds the population of {population}; "

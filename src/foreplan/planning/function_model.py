@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from foreplan.core.observations import Observation
-from foreplan.core.protocols import Imagined, PlanningModel, State
+from foreplan.core.protocols import Imagined, PlanningModel, State, TwoPart
 from foreplan.planning.callbacks import Callback, Function
 
 
@@ -45,37 +45,53 @@ class FunctionModel:
         self._terminated = optional("terminated", terminated, "next_state")
         self._terminal_value = optional("terminal_value", terminal_value, "state")
         self._prior = optional("prior", prior, "state")
+        self._counts_steps = any("step" in each.extras for each in self._callbacks().values())
+
+    def _callbacks(self) -> dict[str, Callback]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Callback)}
 
     def initial(self, batch: int) -> State:
-        return torch.empty(batch, 0), torch.full((batch,), -1)
+        return (torch.empty(batch, 0), torch.full((batch,), -1))[: 1 + self._counts_steps]
 
     def observe(
         self, state: State, action: Tensor | None, observation: Observation, noise: Tensor
     ) -> State:
-        return observation["vector"], state[1] + 1
+        vector = observation["vector"]
+        return (vector, state[1].to(vector.device) + 1) if self._counts_steps else (vector,)
 
     def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
-        now, step = state
-        rows = (len(now),)
+        after = self._advance(state, action, noise)
+        return Imagined(after, *self._judge(state, action, noise, after))
+
+    def _advance(self, state: State, action: Tensor, noise: Tensor) -> State:
+        now, step = state[0], self._step(state)
         after = self._dynamics(now.shape, now, action, step=step, noise=noise)
-        reward = self._reward(rows, now, action, after, step=step, noise=noise)
-        continuation = None
-        if self._terminated is not None:
-            continuation = 1 - self._terminated(rows, after, step=step, noise=noise).clamp(0, 1)
-        return Imagined((after, step + 1), reward, continuation)
+        return (after, step + 1) if self._counts_steps else (after,)
+
+    def _judge(
+        self, state: State, action: Tensor, noise: Tensor, after: State
+    ) -> tuple[Tensor, Tensor | None]:
+        rows, step = action.shape[:1], self._step(state)
+        reward = self._reward(rows, state[0], action, after[0], step=step, noise=noise)
+        if self._terminated is None:
+            return reward, None
+        return reward, 1 - self._terminated(rows, after[0], step=step, noise=noise).clamp(0, 1)
+
+    def _step(self, state: State) -> Tensor:
+        return state[-1]  # with no count in the state, no function reads this
 
     def decode(self, state: State) -> Observation:
         return {"vector": state[0]}
 
     def modules(self) -> list[nn.Module]:
         """The functions that are PyTorch modules."""
-        functions = (part.function for part in vars(self).values() if isinstance(part, Callback))
+        functions = (part.function for part in self._callbacks().values())
         return [function for function in functions if isinstance(function, nn.Module)]
 
     def with_modules(self, change: Callable[[nn.Module], nn.Module]) -> "FunctionModel":
         changed = copy.copy(self)
-        for name, part in vars(self).items():
-            if isinstance(part, Callback) and isinstance(part.function, nn.Module):
+        for name, part in self._callbacks().items():
+            if isinstance(part.function, nn.Module):
                 setattr(changed, name, twin := copy.copy(part))
                 twin.function = change(part.function)
         return changed
@@ -87,11 +103,13 @@ class FunctionModel:
             if callback is None:
                 return None
             return lambda state, noise: callback(
-                (len(noise), *shape), state[0], step=state[1], noise=noise
+                (len(noise), *shape), state[0], step=self._step(state), noise=noise
             )
 
         return PlanningModel(
             self,
             terminal_value=on_state(self._terminal_value, ()),
             prior=on_state(self._prior, action_shape),
+            # A function that takes `step` may well read only its first row.
+            two_part=None if self._counts_steps else TwoPart(self._advance, self._judge),
         )

@@ -1,6 +1,8 @@
 """Policies over a batch of episodes: planning, random play, and exploration around another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -9,10 +11,11 @@ from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Decision, PlanningModel, Policy, State
 from foreplan.core.streams import Draws, Stream
-from foreplan.planning.planners import Planner, PolicyAlone, WarmStart
-from foreplan.planning.proposals import Proposal
+from foreplan.planning.planners import CEM, MPPI, Planner, PolicyAlone, SearchState, WarmStart
+from foreplan.planning.proposals import Belief, Proposal
+from foreplan.planning.replay import Replay
 from foreplan.planning.scoring import RolloutScore
-from foreplan.planning.search import Refit, SearchResult, search
+from foreplan.planning.search import Iteration, Refit, SearchResult, iterate, search
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,39 @@ class PlanningPolicy:
     def plan(
         self, state: State, warm: WarmStart | None, draws: Draws, model_noise: Stream
     ) -> SearchResult:
-        score = RolloutScore(self.model, state, self.planner, model_noise)
-        stream, injected = draws.stream("candidates"), score.prior_candidates(self.proposal)
-        return search(self.planner, self.proposal, score, stream, len(draws.seeds), warm, injected)
+        stream, planner = draws.stream("candidates"), self.planner
+        score = RolloutScore(self.model, state, planner, model_noise)
+        injected = score.prior_candidates(self.proposal)
+        iteration: Iteration = partial(iterate, planner, self.proposal, score, stream, injected)
+        if self._replay is not None:
+            given = [*([] if injected is None else [injected]), *state]
+            iteration = partial(self._replayed_iteration, given, (stream, model_noise))
+        return search(planner, self.proposal, iteration, stream, warm)
+
+    @cached_property
+    def _replay(self) -> Replay | None:
+        accelerate = self.model.accelerate
+        return accelerate and Replay(self._iteration_of_tensors, accelerate)
+
+    def _replayed_iteration(
+        self, given: list[Tensor], streams: Sequence[Stream], index: int, state: SearchState
+    ) -> tuple[SearchState, Tensor]:
+        assert self._replay is not None
+        if type(self.planner) in (CEM, MPPI):  # they read only the belief, so one twin serves all
+            index, state = 0, SearchState(state.belief, *[self.proposal.centre] * 3)
+        flat = self._replay(index, [*state.belief, *state[1:], *given], streams)
+        return SearchState(Belief(*flat[:2]), *flat[2:5]), flat[5]
+
+    def _iteration_of_tensors(
+        self, index: int, inputs: list[Tensor], streams: Sequence[Stream]
+    ) -> list[Tensor]:
+        state, given = SearchState(Belief(*inputs[:2]), *inputs[2:5]), inputs[5:]
+        injected = given.pop(0) if self.planner.policy_candidates else None
+        score = RolloutScore(self.model, tuple(given), self.planner, streams[1])
+        state, trace = iterate(
+            self.planner, self.proposal, score, streams[0], injected, index, state
+        )
+        return [*state.belief, *state[1:], trace]
 
     def _follow_prior(self, carry: State, draws: Draws) -> Decision:
         assert self.model.prior is not None

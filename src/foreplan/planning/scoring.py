@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from foreplan.core.protocols import PlanningModel, State
+from foreplan.core.protocols import PlanningModel, State, TwoPart, WorldModel
 from foreplan.core.streams import Stream
 from foreplan.planning.planners import Planner
 from foreplan.planning.proposals import Proposal
 
 _MOST_ROWS = 8192  # of one episode, in the model at once
+_MOST_STEPS_JUDGED_AT_ONCE = 32_768  # past this, calls cost little and the cache is too small
+
+_Rolled = tuple[State, Tensor, Tensor | None]  # the last state; rewards, continuations [time, row]
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,37 @@ class RolloutScore:
 
     def _roll_out(self, model: PlanningModel, actions: Tensor) -> Tensor:
         episodes, count = actions.shape[:2]
-        state = self._start(count)
-        rewards, continuations = [], []
-        for action in actions.flatten(0, 1).transpose(0, 1).contiguous():
-            state, reward, continuation = model.world.imagine(state, action, self._noise(count))
+        by_time = actions.flatten(0, 1).transpose(0, 1).contiguous()
+        few = len(by_time) * episodes * count <= _MOST_STEPS_JUDGED_AT_ONCE
+        if model.two_part is not None and few:
+            state, rewards, continuations = self._judged_at_once(model.two_part, by_time, count)
+        else:
+            state, rewards, continuations = self._step_by_step(model.world, by_time, count)
+        if model.terminal_value is not None:
+            last = model.terminal_value(state, self._noise(count))
+            rewards = torch.cat([rewards, last[None]])
+        return _total(rewards, continuations, self.planner.discount).view(episodes, count)
+
+    def _step_by_step(self, world: WorldModel, actions: Tensor, count: int) -> _Rolled:
+        state, rewards, continuations = self._start(count), [], []
+        for action in actions.unbind():
+            state, reward, continuation = world.imagine(state, action, self._noise(count))
             rewards.append(reward)
             if continuation is not None:
                 continuations.append(continuation)
-        if model.terminal_value is not None:
-            rewards.append(model.terminal_value(state, self._noise(count)))
-        return _total(rewards, continuations, self.planner.discount).view(episodes, count)
+        return state, torch.stack(rewards), torch.stack(continuations) if continuations else None
+
+    def _judged_at_once(self, model: TwoPart, actions: Tensor, count: int) -> _Rolled:
+        states, noises = [self._start(count)], []
+        for action in actions.unbind():
+            noises.append(self._noise(count))
+            states.append(model.advance(states[-1], action, noises[-1]))
+        # An observed state may have parts at its end that imagined ones lack.
+        parts, (steps, rows) = [*map(torch.cat, zip(*states, strict=False))], actions.shape[:2]
+        before, after = tuple(x[:-rows] for x in parts), tuple(x[rows:] for x in parts)
+        reward, going_on = model.judge(before, actions.flatten(0, 1), torch.cat(noises), after)
+        continuations = None if going_on is None else going_on.reshape(steps, rows)
+        return states[-1], reward.reshape(steps, rows), continuations
 
     def prior_candidates(self, proposal: Proposal) -> Tensor | None:
         """The planner's share of candidates from the model's own policy."""
@@ -73,13 +97,13 @@ class RolloutScore:
         return noise if scale == 1 else noise * scale
 
 
-def _total(rewards: list[Tensor], continuations: list[Tensor], discount: float) -> Tensor:
+def _total(rewards: Tensor, continuations: Tensor | None, discount: float) -> Tensor:
     """Each reward counts by the chance of reaching its step. Always in float32."""
-    gains = torch.stack(rewards).float()
+    gains = rewards.float()
     if discount < 1:
         gains = gains * discount ** torch.arange(len(gains), device=gains.device)[:, None]
-    if continuations:
-        reached = torch.stack([torch.ones_like(continuations[0]), *continuations])
+    if continuations is not None:
+        reached = torch.cat([torch.ones_like(continuations[:1]), continuations])
         reached = reached[: len(gains)].float().cumprod(0)
         # Not a plain product: what a model makes up after the end may be NaN.
         ended = (reached == 0).cumsum(0) > 0

@@ -9,13 +9,16 @@ from torch import Tensor
 
 from foreplan.core.errors import ModelError, SettingsError
 from foreplan.core.streams import Stream
-from foreplan.planning.planners import Planner, SearchState, WarmStart, pick
+from foreplan.planning.planners import Planner, SearchState, WarmStart
 from foreplan.planning.proposals import Proposal
 
 MOST_NUMBERS = 100_000_000  # in one iteration's candidates, which take about 3 GB
 
 Score = Callable[[Tensor], Tensor]
 """Actions [episode, candidate, time, ...] to scores [episode, candidate]; higher is better."""
+
+Iteration = Callable[[int, SearchState], tuple[SearchState, Tensor]]
+"""An iteration's index and the state before it, to the state after it and its trace."""
 
 
 class Refit(NamedTuple):
@@ -40,45 +43,55 @@ class SearchResult(NamedTuple):
 def search(
     planner: Planner,
     proposal: Proposal,
-    score: Score,
+    iteration: Iteration,
     stream: Stream,
-    episodes: int,
     warm: WarmStart | None = None,
-    injected: Tensor | None = None,
 ) -> SearchResult:
-    """Search in all episodes at once. `injected` actions replace some draws in every iteration."""
+    """Search in all of the stream's episodes at once. `iteration` is `iterate`, or its twin."""
     if (numbers := planner.rows * planner.horizon * len(proposal.centre)) > MOST_NUMBERS:
         raise SettingsError(
             f"population × particles × horizon × action size is {numbers:,}, over the limit of "
             f"{MOST_NUMBERS:,}; lower one of the first three"
         )
-    state = planner.begin(proposal, episodes, warm)
-    leaders, leading_scores, trace = [], [], []
-    for iteration in range(planner.iterations):
-        drawn = planner.propose(state, iteration, proposal, stream)
-        if injected is not None:
-            drawn = torch.cat([proposal.from_actions(injected), drawn[:, injected.shape[1] :]], 1)
-        candidates = proposal.confine(drawn)
-        scores = _mean_score(score, proposal.to_actions(candidates), planner.particles)
-        scores = scores.nan_to_num(nan=-math.inf, posinf=-math.inf, neginf=-math.inf)
-        before, state = state, planner.refit(state, candidates, scores, proposal)
-        leaders.append(state.elites[:, 0])
-        leading_scores.append(state.scores[:, 0])
-        trace.append(_trace(before, state, candidates != drawn, proposal, planner.particles))
-
-    best_score, best_iteration = torch.stack(leading_scores, 1).max(1, keepdim=True)
-    if not best_score.isfinite().all():
+    state, trace = planner.begin(proposal, stream.episodes, warm), []
+    for index in range(planner.iterations):
+        state, refit = iteration(index, state)
+        trace.append(refit)
+        leader, score = state.elites[:, 0], state.scores[:, :1, None]
+        if index == 0:
+            best, best_score = leader, score
+        else:
+            best, best_score = leader.where(score > best_score, best), score.maximum(best_score)
+    plan = proposal.to_actions(proposal.confine(planner.choose(state, best, stream)))
+    warm = WarmStart(state.belief.mean, state.elites)
+    result = SearchResult(plan, state.belief.std, warm, torch.stack(trace, 1))
+    # The only read from the device, once all is launched and the caller is about to wait anyway.
+    if best_score.min().item() == -math.inf:
         raise ModelError(
             "no candidate had a finite score, so there is no plan; "
             "check the model or score function for NaN and infinity"
         )
-    plan = planner.choose(state, pick(torch.stack(leaders, 1), best_iteration)[:, 0], stream)
-    return SearchResult(
-        proposal.to_actions(proposal.confine(plan)),
-        state.belief.std,
-        WarmStart(state.belief.mean, state.elites),
-        torch.stack(trace, 1),
-    )
+    return result
+
+
+def iterate(
+    planner: Planner,
+    proposal: Proposal,
+    score: Score,
+    stream: Stream,
+    injected: Tensor | None,
+    index: int,
+    state: SearchState,
+) -> tuple[SearchState, Tensor]:
+    """Draw, score and refit. `injected` actions replace some of the draws."""
+    drawn = planner.propose(state, index, proposal, stream)
+    if injected is not None:
+        drawn = torch.cat([proposal.from_actions(injected), drawn[:, injected.shape[1] :]], 1)
+    candidates = proposal.confine(drawn)
+    scores = _mean_score(score, proposal.to_actions(candidates), planner.particles)
+    scores = scores.nan_to_num(nan=-math.inf, posinf=-math.inf, neginf=-math.inf)
+    after = planner.refit(state, candidates, scores, proposal)
+    return after, _trace(state, after, candidates != drawn, proposal, planner.particles)
 
 
 def _mean_score(score: Score, actions: Tensor, particles: int) -> Tensor:

@@ -126,6 +126,8 @@ def load(
     """
     folder, changes = RunFolder(path), dict(overrides or {})
     stored, env = folder.read_settings(), changes.pop("env.id", env)
+    if stored.compute.device == "cuda":  # which says where it trained, and binds no other machine
+        changes.setdefault("compute.device", "auto")
     settings = (stored if env is None else stored.moved_to(env_id(env))).revise(changes)
     for key in changes:
         if not key.startswith(_KEYS_THAT_WEIGHTS_ALLOW):

@@ -150,7 +150,7 @@ def subjects_of(runs: Sequence[Run]) -> list[Subject]:
                 name="/".join(path.parts[-depth:]),
                 agent=run.settings.agent_name,
                 env=run.settings.env.id,
-                fingerprint=digest([played_by, weights, run.settings.compute.device, *sources]),
+                fingerprint=digest([played_by, weights, run.compute.device.type, *sources]),
             )
         )
     if len({(subject.agent, subject.env) for subject in subjects}) > 1:

@@ -55,8 +55,8 @@ class OwnModel:
     @staticmethod
     def recipe(preset: str, env: EnvSettings) -> Recipe:
         planner = CEM(horizon=20, population=128, iterations=3, noise_colour=1, warm_start=True)
-        # A model of the user's may hold physical states, which bf16 would round.
-        return Recipe(env, OwnSettings(), planner, ComputeSettings(precision="fp32"))
+        # A user's model may hold physical states, which bf16 would round, and tensors on the CPU.
+        return Recipe(env, OwnSettings(), planner, ComputeSettings(device="cpu", precision="fp32"))
 
     def planning_model(self, planner: Planner) -> PlanningModel:
         return as_planning_model(self._model, self._actions, self._compute, planner)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -46,16 +47,22 @@ class PETS:
 
     @property
     def world(self) -> EnsembleWorld:
-        return EnsembleWorld(self.network, self.network.members.select(self.network.chosen))
+        model = self.network
+        return EnsembleWorld(model, model.members.select(model.chosen), bool(model.has_seen_an_end))
 
     def planning_model(self, planner: Planner) -> PlanningModel:
         model, dealt = self.network, planner.propagation.startswith("ts")
         rows = math.ceil(planner.rows / len(model.chosen)) if dealt else planner.rows
         members = self.compute.members(model.members, model.chosen, rows)
-        noisy = bool(planner.model_noise)
-        return EnsembleWorld(
-            model, members, planner.propagation, planner.particles, noisy
-        ).for_planning()
+        noisy, can_end = bool(planner.model_noise), bool(model.has_seen_an_end)
+        world = EnsembleWorld(
+            model, members, can_end, planner.propagation, planner.particles, noisy
+        )
+        functions = self.settings.reward, self.settings.terminated, self.settings.preprocess
+        ours_alone = all(name.startswith("foreplan.") for name in functions if name)
+        return replace(
+            world.for_planning(), accelerate=self.compute.accelerator if ours_alone else None
+        )
 
     def policy(self, planner: Planner) -> Policy:
         return PlanningPolicy(self.planning_model(planner), self.proposal, planner)

@@ -49,6 +49,7 @@ class EnsembleWorld:
 
     model: Ensemble
     members: nn.Module
+    can_end: bool
     propagation: Propagation = "expectation"
     particles: int = 1
     noisy: bool = True
@@ -91,7 +92,7 @@ class EnsembleWorld:
         continuation = None
         if model.terminated is not None:
             continuation = 1 - model.terminated(rows, after).clamp(0, 1)
-        elif model.has_seen_an_end:
+        elif self.can_end:
             continuation = (-model.end_logit(after)).sigmoid()
         return Imagined((after,), reward, continuation)
 

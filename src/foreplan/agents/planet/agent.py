@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from foreplan.agents.planet.config import PlaNetSettings, recipe
 from foreplan.agents.planet.loss import draw_noise, losses
-from foreplan.agents.planet.model import RSSM, PlaNetWorld
+from foreplan.agents.planet.model import RSSM, Dynamics, PlaNetWorld
 from foreplan.compute.hardware import Compute
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import ObservationSpace
@@ -50,7 +51,10 @@ class PlaNet:
         calls = planner.iterations * planner.horizon
         step = self.compute.inference(self.network.dynamics, planner.rows, calls)
         world = PlaNetWorld(self.network, step)
-        return PlanningModel(world, world.resample)
+        model = PlanningModel(world, world.resample, accelerate=self.compute.accelerator)
+        if isinstance(step, Dynamics) and not self.network.has_seen_an_end:  # and so not compiled
+            return replace(model, two_part=step.in_two_parts(bool(planner.model_noise)))
+        return model
 
     def policy(self, planner: Planner) -> Policy:
         return PlanningPolicy(self.planning_model(planner), self.proposal, planner)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import Observation, ObservationSpace
-from foreplan.core.protocols import Imagined, State
+from foreplan.core.protocols import Imagined, State, TwoPart
 from foreplan.nn.gaussian import Gaussian
 from foreplan.nn.layers import GRUCell, activate, mlp
 from foreplan.nn.scaling import ActionFeatures, Standardiser
@@ -43,6 +43,9 @@ class Dynamics(nn.Module):
     def prior(self, belief: Tensor) -> Gaussian:
         return Gaussian.from_raw(self.prior_head(belief), self._min_std)
 
+    def reward(self, belief: Tensor, latent: Tensor) -> Tensor:
+        return self.reward_scale.invert(self.reward_head(features(belief, latent)).float())[:, 0]
+
     def continuation_logit(self, belief: Tensor, prior: Gaussian) -> Tensor:
         # From the prior alone. A head that read the posterior would be told of the end by the
         # observation, and so never learn to foresee it.
@@ -55,9 +58,19 @@ class Dynamics(nn.Module):
         belief = self.advance(belief, latent, self.action_features(action))
         prior = self.prior(belief)
         latent = prior.sample(noise)
-        reward = self.reward_scale.invert(self.reward_head(features(belief, latent)).float())[:, 0]
         continuation = self.continuation_logit(belief, prior).sigmoid() if can_end else None
-        return belief, latent, reward, continuation
+        return belief, latent, self.reward(belief, latent), continuation
+
+    def in_two_parts(self, noisy: bool) -> TwoPart:
+        """For a task with no ends."""
+
+        def advance(state: State, action: Tensor, noise: Tensor) -> State:
+            belief = self.advance(state[0], state[1], self.action_features(action))
+            if noisy:
+                return belief, self.prior(belief).sample(noise)
+            return belief, Gaussian.mean_of(self.prior_head(belief))
+
+        return TwoPart(advance, lambda state, action, noise, after: (self.reward(*after), None))
 
 
 class RSSM(nn.Module):

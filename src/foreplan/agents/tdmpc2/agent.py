@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -55,7 +56,8 @@ class TDMPC2:
         return LatentWorld(self.network)
 
     def planning_model(self, planner: Planner) -> PlanningModel:
-        return LatentWorld(self.compute.layerwise(self.network, planner.rows)).for_planning()
+        model = LatentWorld(self.compute.layerwise(self.network, planner.rows)).for_planning()
+        return replace(model, accelerate=self.compute.accelerator)
 
     def policy(self, planner: Planner, exploration: float = 0) -> Policy:
         return PlanningPolicy(self.planning_model(planner), self.proposal, planner, exploration)

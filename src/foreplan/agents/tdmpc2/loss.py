@@ -61,7 +61,7 @@ def model_losses(
         later = {key: value[1:].flatten(0, 1) for key, value in observations.items()}
         seen = networks.encoder(later).unflatten(0, valid.shape)
         proposed, _ = networks.propose(seen, chance.target_noise)
-        following = networks.value_pair(target_values, chance.target_heads, seen, proposed)
+        following = networks.head_values(target_values, chance.target_heads, seen, proposed)
         targets = value_targets(
             windows.rewards, windows.terminated, following.amin(0), settings.discount
         )
@@ -101,7 +101,7 @@ def policy_loss(
     noise = chance.policy_noise
     latents, valid = latents[: len(noise)], valid[: len(noise)]
     action, log_std = networks.propose(latents, noise)
-    values = networks.value_pair(networks.values, chance.policy_heads, latents, action).mean(0)
+    values = networks.head_values(networks.values, chance.policy_heads, latents, action).mean(0)
     low, high = values[0].detach().quantile(values.new_tensor([0.05, 0.95]))
     value_scale.lerp_((high - low).clamp(min=1), 0.01)
     # As released: the Gaussian's density before the tanh, scaled by the action's size.

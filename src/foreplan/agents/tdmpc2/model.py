@@ -84,12 +84,12 @@ class Networks(nn.Module):
         log_std = _LEAST_LOG_STD + (_MOST_LOG_STD - _LEAST_LOG_STD) / 2 * (raw.tanh() + 1)
         return torch.addcmul(mean, log_std.exp(), noise).tanh(), log_std
 
-    def value_pair(
-        self, heads: nn.ModuleList, pair: Sequence[int], latent: Tensor, action: Tensor
+    def head_values(
+        self, heads: nn.ModuleList, chosen: Sequence[int], latent: Tensor, action: Tensor
     ) -> Tensor:
-        """[2, ...]: the values that two of `heads` give."""
+        """[chosen, ...]: the values that the `chosen` of `heads` give."""
         inputs = self.joined(latent, action)
-        values: Tensor = self.two_hot(torch.stack([heads[index](inputs) for index in pair]))
+        values: Tensor = self.two_hot(torch.stack([heads[index](inputs) for index in chosen]))
         return values
 
 
@@ -128,17 +128,29 @@ class LatentWorld:
             return model
 
         def with_two_heads(stream: Stream) -> PlanningModel:
-            pairs = stream.uniform(heads).argsort(1)[:, :2].tolist()
-            return replace(model, terminal_value=partial(self._value, pairs))
+            pairs = stream.uniform(heads).argsort(1)[:, :2]
+            if pairs.is_cpu:
+                return replace(model, terminal_value=partial(self._value, pairs.tolist()))
+            return replace(model, terminal_value=partial(self._value_from_all_heads, pairs))
 
         return replace(model, per_rollout=with_two_heads)
 
     def _prior(self, state: State, noise: Tensor) -> Tensor:
         return self._networks.action_features.invert(self._networks.propose(state[0], noise)[0])
 
+    def _value_from_all_heads(self, pairs: Tensor, state: State, noise: Tensor) -> Tensor:
+        """On a GPU, reading which heads were drawn would cost more than running them all."""
+        networks, [latent, *_] = self._networks, state
+        action, heads = networks.propose(latent, noise)[0], networks.values
+        values = networks.head_values(heads, range(len(heads)), latent, action)
+        by_episode = values.view(len(heads), len(pairs), -1)
+        return by_episode.take_along_dim(pairs.T[..., None], 0).mean(0).flatten()
+
     def _value(self, pairs: Sequence[Sequence[int]], state: State, noise: Tensor) -> Tensor:
         """The rows are split evenly among `pairs`, which has one entry or one per episode."""
         networks, [latent, *_] = self._networks, state
         action, _ = networks.propose(latent, noise)
         blocks = zip(pairs, latent.chunk(len(pairs)), action.chunk(len(pairs)), strict=True)
-        return torch.cat([networks.value_pair(networks.values, *block).mean(0) for block in blocks])
+        return torch.cat(
+            [networks.head_values(networks.values, *block).mean(0) for block in blocks]
+        )

@@ -41,7 +41,7 @@ class WorldModels:
         calls = planner.iterations * planner.horizon
         step = self._compute.inference(self.network.memory, planner.rows, calls)
         world = DreamWorld(self.network, step)
-        return PlanningModel(world, prior=world.control)
+        return PlanningModel(world, prior=world.control, accelerate=self._compute.accelerator)
 
     def policy(self, planner: Planner) -> Policy:
         return PlanningPolicy(self.planning_model(planner), self._proposal, planner)
