@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test check bench package install
+.PHONY: demo test check bench cuda package install
 
 demo: .venv/.core
 	$(BIN)/foreplan demo
@@ -17,13 +17,14 @@ check: .venv/.all
 	$(BIN)/lint-imports
 
 # The peers get an environment of their own, which also sees foreplan's source.
-bench: benchmarks/.venv/.peers .venv/.all
-	benchmarks/.venv/bin/python benchmarks/planet.py
-	benchmarks/.venv/bin/python benchmarks/pets.py
-	benchmarks/.venv/bin/python benchmarks/tdmpc2.py
-	$(BIN)/python benchmarks/world_models.py
-	$(BIN)/python benchmarks/long_runs.py
-	$(BIN)/python benchmarks/study.py
+bench: benchmarks/.venv/.peers
+	benchmarks/.venv/bin/python -m benchmarks $(ARGS)
+
+# Needs neither MuJoCo nor a network: peers that are not installed are left out.
+CUDA_PYTHON ?= $(BIN)/python
+cuda:
+	CUDA_VISIBLE_DEVICES=0 PYTHONPATH=src $(CUDA_PYTHON) -m pytest tests/test_cuda.py
+	PYTHONPATH=src $(CUDA_PYTHON) -m benchmarks agents latency --device cuda
 
 install: .venv/.all
 
@@ -43,6 +44,7 @@ package:
 # mbrl-lib's own pins no longer install, so it comes without them.
 benchmarks/.venv/.peers: pyproject.toml constraints.txt
 	$(PYTHON) -m venv benchmarks/.venv
-	benchmarks/$(PIP) --editable . hydra-core omegaconf termcolor tqdm imageio torchrl
+	benchmarks/$(PIP) --editable '.[dmc]' hydra-core omegaconf termcolor tqdm imageio torchrl \
+		pytorch-mppi stable-worldmodel
 	benchmarks/$(PIP) --no-deps mbrl==0.2.0
 	touch $@

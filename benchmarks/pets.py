@@ -1,66 +1,88 @@
-"""A PETS decision at the sizes of mbrl-lib's cartpole recipe, beside its own."""
+"""PETS beside mbrl-lib's, with the task and the ensemble of its cartpole recipe."""
 
-import argparse
-
-import gymnasium as gym
-import mbrl.env.reward_fns
-import mbrl.env.termination_fns
-import mbrl.models
 import numpy as np
 import torch
-from side_by_side import Work, mbrl_agent, print_table
 
 import foreplan as fp
-from foreplan.agents.pets.agent import PETS
-from foreplan.agents.pets.config import PETSSettings
-from foreplan.compute.hardware import Compute, ComputeSettings
-from foreplan.core.actions import describe_actions
-from foreplan.core.observations import describe_observations
-from foreplan.planning.control import Controller
+from benchmarks import mbrl_lib
+from benchmarks.harness import OPTIONS, Row, Work
+from benchmarks.ours import Bench, box
 
-ACTIONS, STATES = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(-np.inf, np.inf, (4,))
 STATE = np.full(4, 0.01, np.float32)
+MEMBERS, PLANNING_MEMBERS, BATCH = 7, 5, 256
 
 
-def foreplan_work(precision: str) -> dict[str, Work]:
-    observations, actions = describe_observations(STATES), describe_actions(ACTIONS)
-    functions = {
+def bench(actions: int, width: int) -> Bench:
+    settings = {
+        "members": MEMBERS,
+        "planning_members": PLANNING_MEMBERS,
+        "layers": [width] * 4,
+        "batch_size": BATCH,
         "reward": "foreplan.importers.mbrl_tasks:cartpole_reward",
         "terminated": "foreplan.importers.mbrl_tasks:cartpole_fell",
     }
-    settings = PETSSettings(members=7, planning_members=5, **functions)
-    agent = PETS(settings, observations, actions, Compute(ComputeSettings(precision=precision)), 0)
-    policy = agent.policy(fp.planner_preset("mbrl-lib", particles=20, propagation="ts1"))
-    controller = Controller(policy, observations.encode, actions)
-    return {"decision": lambda: controller.act(STATE)}
+    return Bench("pets", box(4), box(actions), settings)
 
 
-def mbrl_work() -> dict[str, Work]:
+def peer_model(actions: int, width: int):
+    import mbrl.models
+
     ensemble = mbrl.models.GaussianMLP(
-        5,
+        4 + actions,
         4,
-        "cpu",
+        OPTIONS.device,
         num_layers=4,
-        ensemble_size=7,
-        hid_size=200,
+        ensemble_size=MEMBERS,
+        hid_size=width,
         propagation_method="random_model",
         activation_fn_cfg={"_target_": "torch.nn.SiLU"},
     )
     model = mbrl.models.OneDTransitionRewardModel(
-        ensemble, normalize=True, learned_rewards=False, num_elites=5
+        ensemble, normalize=True, learned_rewards=False, num_elites=PLANNING_MEMBERS
     )
-    model.set_elite(list(range(5)))
-    model_env = mbrl.models.ModelEnv(
-        argparse.Namespace(observation_space=STATES, action_space=ACTIONS),
-        model,
-        mbrl.env.termination_fns.cartpole,
-        mbrl.env.reward_fns.cartpole,
-        generator=torch.Generator(),
-    )
-    cem = {"num_iterations": 5, "population_size": 350, "alpha": 0.1}
-    agent = mbrl_agent(model_env, cem, horizon=15, particles=20, warm_start=True)
-    return {"decision": lambda: agent.act(STATE)}
+    model.set_elite(list(range(PLANNING_MEMBERS)))
+    return model
 
 
-if __name__ == "__main__":
-    print_table(foreplan_work, mbrl_work(), "mbrl-lib", {"decision": 7})
+def peer_decision(actions: int, width: int, planner) -> Work:
+    from mbrl.env import reward_fns, termination_fns
+
+    task = termination_fns.cartpole, reward_fns.cartpole
+    agent = mbrl_lib.agent_in(peer_model(actions, width), box(4), box(actions), planner, *task)
+    return lambda: agent.act(STATE)
+
+
+def peer_update() -> Work:
+    import mbrl.types
+
+    model, source = peer_model(1, 200), np.random.default_rng(0)
+    before, after = source.random((2, MEMBERS, BATCH, 4), np.float32)
+    actions, ends = before[..., :1], np.zeros((MEMBERS, BATCH), bool)
+    batch = mbrl.types.TransitionBatch(before, actions, after, before[..., 0], ends, ends)
+    adam = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-5)
+    return lambda: model.update(batch, adam)
+
+
+def decision(search: tuple[int, int, int], particles: int, actions: int, width: int) -> Row:
+    sizes = dict(zip(("population", "iterations", "horizon"), search, strict=True))
+    planner = fp.planner_preset("mbrl-lib", particles=particles, propagation="ts1", **sizes)
+    note = f"{particles} particles, {actions}-dimensional actions, width {width}"
+    return Row(
+        f"PETS decision, {' × '.join(map(str, search))}, {note}",
+        lambda: bench(actions, width).decision(planner, observation=STATE),
+        {"mbrl-lib": lambda: peer_decision(actions, width, planner)},
+        products=True,
+    )
+
+
+ROWS = [
+    decision((350, 5, 15), 20, 1, 200),
+    decision((2000, 2, 7), 10, 17, 131),
+    decision((20, 3, 40), 5, 3, 77),
+    Row(
+        f"PETS update, {MEMBERS} × {BATCH} steps",
+        lambda: bench(1, 200).update(fp.CEM()),
+        {"mbrl-lib": peer_update},
+        products=True,
+    ),
+]

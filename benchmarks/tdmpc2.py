@@ -1,63 +1,55 @@
-"""A TD-MPC2 decision and update at 5M parameters and walker's sizes, beside torchrl's."""
+"""TD-MPC2 beside torchrl's, with walker's observations."""
 
-import gymnasium as gym
-import numpy as np
 import torch
-from side_by_side import Work, print_table
-from tensordict import TensorDict
-from torchrl.modules import TdMpc2Planner
-from torchrl.objectives import TdMpc2Loss
-from torchrl.trainers.algorithms.configs import modules
 
 import foreplan as fp
-from foreplan.agents.tdmpc2.agent import TDMPC2
-from foreplan.agents.tdmpc2.config import TDMPC2Settings
-from foreplan.compute.hardware import Compute, ComputeSettings
-from foreplan.core.actions import describe_actions
-from foreplan.core.episode import Episode
-from foreplan.core.observations import describe_observations
-from foreplan.core.streams import generator
-from foreplan.data.store import EpisodeStore
-from foreplan.planning.control import Controller
+from benchmarks.harness import OPTIONS, Row, Work
+from benchmarks.ours import Bench, box
 
-STATE_SIZE, ACTION_SIZE, LATENT, BATCH, HORIZON = 24, 6, 512, 256, 3
-ACTIONS = gym.spaces.Box(-1, 1, (ACTION_SIZE,))
-STATES = gym.spaces.Box(-np.inf, np.inf, (STATE_SIZE,))
+STATE_SIZE, ACTION_SIZE, BATCH, HORIZON = 24, 6, 256, 3
 
 
-def foreplan_work(precision: str, plain: bool = False) -> dict[str, Work]:
-    observations, actions = describe_observations(STATES), describe_actions(ACTIONS)
-    compute = Compute(ComputeSettings(precision=precision, compile="off" if plain else "auto"))
-    if plain:  # so that its products can be counted
-        compute.layerwise = lambda module, rows: module
-    agent = TDMPC2(TDMPC2Settings(), observations, actions, compute, seed=0)
-    policy = agent.policy(fp.planner_preset("tdmpc2", policy_candidates=24))
-    controller, state = Controller(policy, observations.encode, actions), STATES.sample()
-    store, learner = EpisodeStore(), agent.learner()
-    states, moves = {"vector": torch.randn(501, STATE_SIZE)}, torch.rand(500, ACTION_SIZE)
-    store.extend([Episode(states, moves, torch.rand(500), False, 1000, 0)] * 5)
-    return {
-        "decision": lambda: controller.act(state),
-        "update": lambda: learner.update(store, generator(0)),
-    }
+def bench(actions: int, latent: int, width: int) -> Bench:
+    settings = {"latent_size": latent, "hidden_size": width}
+    return Bench("tdmpc2", box(STATE_SIZE), box(actions), settings)
 
 
-def torchrl_work() -> dict[str, Work]:
-    sizes = {"latent_dim": LATENT, "action_dim": ACTION_SIZE}
+def peer_networks(actions: int, latent: int, width: int):
+    from torchrl.trainers.algorithms.configs import modules
+
+    torch.set_default_device(OPTIONS.device)
+    sizes = {"latent_dim": latent, "action_dim": actions, "mlp_dim": width}
     world = modules._make_tdmpc2_world_model(observation_dim=STATE_SIZE, **sizes)
-    values = modules._make_tdmpc2_q_ensemble(**sizes)
     prior = modules._make_tdmpc2_policy_prior(**sizes)
-    planner, loss = TdMpc2Planner(world, prior, values), TdMpc2Loss(world, prior, values)
+    return world, prior, modules._make_tdmpc2_q_ensemble(**sizes)
+
+
+def peer_decision(sizes: tuple[int, int, int], ours) -> Work:
+    from tensordict import TensorDict
+    from torchrl.modules import TdMpc2Planner
+
+    planner = TdMpc2Planner(
+        *peer_networks(*sizes),
+        horizon=ours.horizon,
+        num_samples=ours.population,
+        num_elites=ours.elite_count,
+        num_pi_trajs=ours.policy_candidates,
+        iterations=ours.iterations,
+    )
     step = {
         "observation": torch.randn(STATE_SIZE),
         "is_init": torch.zeros(1, dtype=torch.bool),
-        "_tdmpc2_prev_mean": torch.zeros(HORIZON, ACTION_SIZE),
+        "_tdmpc2_prev_mean": torch.zeros(ours.horizon, sizes[0]),
     }
+    return torch.inference_mode()(lambda: planner(TensorDict(step, [])))
 
-    @torch.inference_mode()
-    def decide() -> object:
-        return planner(TensorDict(step, []))
 
+def peer_update() -> Work:
+    from tensordict import TensorDict
+    from torchrl.objectives import TdMpc2Loss
+
+    world, prior, values = peer_networks(ACTION_SIZE, 512, 512)
+    loss = TdMpc2Loss(world, prior, values)
     # Its batch is ready-made, while our time includes drawing one from the store.
     shape, no = (BATCH, HORIZON), torch.zeros(BATCH, HORIZON, 1, dtype=torch.bool)
     states, moves = torch.randn(2, *shape, STATE_SIZE), torch.rand(*shape, ACTION_SIZE)
@@ -85,9 +77,32 @@ def torchrl_work() -> dict[str, Work]:
         descend(adams[1], loss.actor_loss_from_latents(notes["actor_latents"])[0])
         values.soft_update_target(0.01)
 
-    return {"decision": decide, "update": update}
+    return update
 
 
-if __name__ == "__main__":
-    repeats, plain = {"decision": 11, "update": 11}, lambda: foreplan_work("fp32", plain=True)
-    print_table(foreplan_work, torchrl_work(), "torchrl", repeats, plain)
+def decision(search: tuple[int, int, int], note: str, sizes: tuple[int, int, int]) -> Row:
+    planner = fp.planner_preset(
+        "tdmpc2",
+        **dict(zip(("population", "iterations", "horizon"), search, strict=True)),
+        elites=f"count:{search[0] // 8}",
+        policy_candidates=min(24, search[0] // 8),
+    )
+    return Row(
+        f"TD-MPC2 decision, {' × '.join(map(str, search))}, {note}",
+        lambda: bench(*sizes).decision(planner),
+        {"torchrl": lambda: peer_decision(sizes, planner)},
+        products=True,
+    )
+
+
+ROWS = [
+    decision((512, 6, 3), "5M parameters", (ACTION_SIZE, 512, 512)),
+    decision((3000, 2, 5), "38 actions, odd widths", (38, 200, 333)),
+    decision((32, 3, 3), "1 action, odd widths", (1, 56, 97)),
+    Row(
+        "TD-MPC2 update, 5M parameters",
+        lambda: bench(ACTION_SIZE, 512, 512).update(fp.CEM()),
+        {"torchrl": peer_update},
+        products=True,
+    ),
+]

@@ -1,14 +1,20 @@
-"""Whole commands: a study on one worker and on two, `compare` on a large file, and refusals."""
+"""Whole commands: start-up, the checkpoints' decisions, studies, `compare` and refusals."""
 
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-RUN = Path(__file__).parents[1] / "checkpoints/planet-cartpole-swingup"
+import foreplan as fp
+from benchmarks.data import CHECKPOINTS
+from benchmarks.harness import OPTIONS, measure, milliseconds
+
+RUN = CHECKPOINTS / "planet-cartpole-swingup"
 HEAD = f"runs = ['{RUN}']\nepisodes = 10\n[grid]\n"
 STUDY = HEAD + 'population = [30, 100]\nelites = ["count:6", "ratio:0.1"]\n'
 BAD_GRIDS = {
@@ -34,11 +40,25 @@ Rollout.step = clocked
 atexit.register(lambda: print(sum(playing)))
 main()
 """
+# The command line, ended at its first decision. Prints the seconds since PyTorch was imported.
+FIRST_DECISION = """
+import os, time, torch
+began = time.perf_counter()
+from foreplan.cli.app import main
+from foreplan.runtime.rollout import Rollout
+step = Rollout.step
+def last(rollout):
+    step(rollout)
+    print(time.perf_counter() - began, flush=True)
+    os._exit(0)
+Rollout.step = last
+main()
+"""
 
 
-def command(*arguments: object, status: int = 0, clocked: bool = False) -> tuple[float, float, str]:
+def command(*arguments: object, status: int = 0, script: str = "") -> tuple[float, float, str]:
     """Seconds, peak megabytes and standard output."""
-    program = ["-c", CLOCKED] if clocked else ["-m", "foreplan"]
+    program = ["-c", script] if script else ["-m", "foreplan"]
     began = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, *program, *map(str, arguments)],
@@ -55,7 +75,7 @@ def command(*arguments: object, status: int = 0, clocked: bool = False) -> tuple
 def time_study(folder: Path) -> None:
     (spec := folder / "study.toml").write_text(STUDY)
     print(command("study", spec, "--dry-run", "--workers", 1)[2].splitlines()[-2])
-    one, _, output = command("study", spec, "--out", folder / "1", "--workers", 1, clocked=True)
+    one, _, output = command("study", spec, "--out", folder / "1", "--workers", 1, script=CLOCKED)
     two, _, _ = command("study", spec, "--out", folder / "2", "--workers", 2)
     rest = one - float(output.splitlines()[-1])
     same = (folder / "1/episodes.csv").read_bytes() == (folder / "2/episodes.csv").read_bytes()
@@ -81,7 +101,30 @@ def time_refusals(folder: Path) -> None:
         print(f"Refusing {name}: {seconds:.1f} s")
 
 
-if __name__ == "__main__":
+def print_start_up() -> None:
+    seconds = statistics.median(command("--help")[0] for _ in range(5))
+    print(f"| Command | Time |\n|---|---|\n| `--help` | {seconds:.2f} s |")
+    for name in ("pets-cartpole", "planet-cartpole-swingup", "tdmpc2-walker-walk"):
+        runs = (command("eval", CHECKPOINTS / name, script=FIRST_DECISION) for _ in range(3))
+        seconds = statistics.median(float(output) for *_, output in runs)
+        print(f"| `eval {name}`, from PyTorch's import to its first decision | {seconds:.2f} s |")
+
+
+def print_latency() -> None:
+    def deciding(path: Path):
+        run = fp.load(path, {"compute.device": OPTIONS.device})
+        policy, blank = run.policy(), run.settings.observations.blank()
+        return partial(policy._decide, blank)
+
+    print("| Checkpoint | Median | p95 |\n|---|---|---|")
+    for path in sorted(CHECKPOINTS.glob("*/settings.json")):
+        [timed] = measure({"": partial(deciding, path.parent)}, turns=30).values()
+        print(
+            f"| `{path.parent.name}` | {milliseconds(timed.seconds)} | {milliseconds(timed.p95)} |"
+        )
+
+
+def print_studies() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for benchmark in (time_refusals, time_compare, time_study):
             benchmark(Path(scratch))

@@ -1,20 +1,44 @@
-"""Memory over 100,000 decisions, and with a million pixel steps stored. Needs 13 GB of disk."""
+"""How time and memory grow with the job, and over a long life."""
 
 import resource
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import foreplan as fp
+from benchmarks import data, planet
+from benchmarks.harness import measure, milliseconds
 from foreplan.core.episode import Episode
 from foreplan.core.streams import generator
 from foreplan.data.episode_files import write_episode
 from foreplan.data.store import EpisodeStore
 
-RUN = Path(__file__).parents[1] / "checkpoints/pets-cartpole"
+
+def decision(population: int = 100, horizon: int = 10, episodes: int = 1):
+    planner = planet.planner_of(population, 1, horizon)
+    return planet.bench(planet.Sizes()).decision(planner, episodes)
+
+
+TENFOLD = {
+    "A PlaNet decision's population": (lambda n: decision(population=n), 1600),
+    "Its horizon": (lambda n: decision(population=500, horizon=n), 10),
+    "Its episodes": (lambda n: decision(episodes=n), 6),
+    "Episodes put in a store": (lambda n: partial(data.store_of, data.VECTOR, n), 200),
+    "Episodes that a batch is drawn from": (lambda n: data.our_draw(data.VECTOR, n, 256, 3), 200),
+}
+
+
+def print_tenfold() -> None:
+    print("| Ten times | From | Time | Ratio | Peak MB |\n|---|---|---|---|---|")
+    for name, (build, size) in TENFOLD.items():
+        small, large = measure({str(n): partial(build, n) for n in (size, 10 * size)}).values()
+        times = f"{milliseconds(small.seconds)} to {milliseconds(large.seconds)}"
+        memory = f"{small.megabytes:.0f} to {large.megabytes:.0f}"
+        print(f"| {name} | {size:,} | {times} | {large.seconds / small.seconds:.1f} | {memory} |")
 
 
 def peak_megabytes() -> float:
@@ -22,7 +46,7 @@ def peak_megabytes() -> float:
 
 
 def decide_for_long() -> None:
-    run = fp.load(RUN, {"planner.horizon": 3})
+    run = fp.load(data.CHECKPOINTS / "pets-cartpole", {"planner.horizon": 3})
     policy, times = run.policy(), np.ones((100, 1000))
     policy.warm_up()
     for block in range(100):
@@ -52,7 +76,9 @@ def store_a_million(folder: Path) -> None:
     print(f"1,000,000 steps of 64 × 64: peak {peak_megabytes():.0f} MB, {each:.0f} ms for 50 × 50")
 
 
-if __name__ == "__main__":
+def print_long_runs() -> None:
+    """Needs 13 GB of disk."""
+    torch.set_num_threads(1)
     decide_for_long()
     with tempfile.TemporaryDirectory() as scratch:
         store_a_million(Path(scratch))

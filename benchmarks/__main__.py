@@ -1,0 +1,54 @@
+"""Every benchmark, as Markdown tables. Run `make bench`, on a quiet machine."""
+
+import argparse
+import multiprocessing
+
+import torch
+
+from benchmarks import commands, data, growth, own_models, pets, planet, tdmpc2, without_peers
+from benchmarks.harness import OPTIONS, matrix_ceiling, print_rows
+from foreplan.compute.hardware import platform_name
+
+TABLES = {
+    "agents": lambda: [*planet.ROWS, *pets.ROWS, *tdmpc2.ROWS, *without_peers.ROWS],
+    "planners": own_models.rows,
+    "data": lambda: data.ROWS,
+}
+REPORTS = {
+    "latency": commands.print_latency,
+    "growth": growth.print_tenfold,
+    "start-up": commands.print_start_up,
+    "study": commands.print_studies,
+    "long": growth.print_long_runs,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join([*TABLES, *REPORTS])}; else all")
+    parser.add_argument("--rows", default="", help="only the rows whose names hold this")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--precision", default="auto", choices=["auto", "fp32", "bf16"])
+    parser.add_argument("--compile", default="auto", choices=["auto", "off"])
+    parser.add_argument("--peer-allocator", action="store_true", help="give the peers ours too")
+    options = parser.parse_args(namespace=OPTIONS)
+    if unknown := set(options.parts) - {*TABLES, *REPORTS}:
+        parser.error(f"there is no part {unknown.pop()}")
+    ceiling = matrix_ceiling()
+    print(f"{platform_name()}, {options.device}, {torch.get_num_threads()} threads")
+    print(f"Matrix ceiling: {ceiling / 1e9:,.0f} GFLOP/s")
+    for part in options.parts or [*TABLES, *REPORTS]:
+        print(f"\n## {part}\n", flush=True)
+        if part in TABLES:
+            print_rows([row for row in TABLES[part]() if options.rows in row.name], ceiling)
+        else:
+            # This process forks, so it must start no threads of its own.
+            child = multiprocessing.get_context("fork").Process(target=REPORTS[part])
+            child.start()
+            child.join()
+            if child.exitcode:
+                raise SystemExit(child.exitcode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""World Models and SimPLe, which no peer has."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from benchmarks.harness import Row, Work, compute
+from benchmarks.ours import Bench
+from foreplan.agents.world_models.dream import Dream
+from foreplan.core.streams import generator
+from foreplan.envs.doom import TAKE_COVER
+from foreplan.envs.make import EnvSettings
+from foreplan.runtime.agent import agent_class
+
+DREAM_STEPS = 40
+GAMES = {
+    "world-models": (TAKE_COVER, (120, 160, 3), 3),
+    "simple": ("ALE/Boxing-v5", (210, 160), 18),
+}
+
+
+def game(name: str, preset: str = "fast"):
+    env_id, screen, keys = GAMES[name]
+    recipe = agent_class(name).recipe(preset, EnvSettings(id=env_id))
+    view = recipe.env.model_dump(include={"image_size", "image_width", "image_rows"})
+    seen = gym.spaces.Box(0, 255, screen, np.uint8)
+    return Bench(name, seen, gym.spaces.Discrete(keys), recipe.agent, **view), recipe
+
+
+def decision(name: str) -> Work:
+    bench, recipe = game(name)
+    return bench.decision(recipe.planner)
+
+
+def update(name: str, phase: int) -> Work:
+    bench, recipe = game(name)
+    return bench.update(recipe.planner, phase)
+
+
+def generation(preset: str) -> Work:
+    bench, recipe = game("world-models", preset)
+    network, settings, chosen = bench.agent.network, recipe.agent, compute()
+    population, episodes = settings.population, settings.fitness_episodes
+    candidates = torch.randn(population, len(network.controller.weights), device=chosen.device) / 10
+    starts, source = bench.agent.world.initial(episodes), generator(0, device=chosen.device)
+    dream = Dream(network, chosen, population * episodes, DREAM_STEPS * settings.generations)
+    return lambda: dream.returns(candidates, starts, episodes, DREAM_STEPS, source)
+
+
+ROWS = [
+    Row("World Models decision", lambda: decision("world-models")),
+    Row("World Models update of the VAE", lambda: update("world-models", -4), products=True),
+    *(
+        Row(
+            f"World Models, {DREAM_STEPS} steps of a generation's dreams, `{preset}`",
+            lambda preset=preset: generation(preset),
+            products=True,
+        )
+        for preset in ("paper", "fast")
+    ),
+    Row("SimPLe decision", lambda: decision("simple")),
+    Row("SimPLe update of the video model", lambda: update("simple", 1), products=True),
+    Row("SimPLe update in the dream", lambda: update("simple", 3), products=True),
+]
