@@ -10,9 +10,9 @@ from benchmarks.harness import OPTIONS, matrix_ceiling, print_rows
 from foreplan.compute.hardware import platform_name
 
 TABLES = {
-    "agents": lambda: [*planet.ROWS, *pets.ROWS, *tdmpc2.ROWS, *without_peers.ROWS],
+    "agents": lambda: [*planet.rows(), *pets.rows(), *tdmpc2.rows(), *without_peers.rows()],
     "planners": own_models.rows,
-    "data": lambda: data.ROWS,
+    "data": data.rows,
 }
 REPORTS = {
     "latency": commands.print_latency,

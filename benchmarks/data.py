@@ -87,11 +87,12 @@ def load_row(name: str) -> Row:
     return Row(f"`fp.load` of `{name}`", lambda: partial(fp.load, CHECKPOINTS / name))
 
 
-ROWS = [
-    draw_row("Drawing 50 × 50 frames", IMAGE, 20, 50, 50),
-    draw_row("Drawing 256 windows of 4 vectors", VECTOR, 200, 256, 3),
-    draw_row("Drawing 1,792 steps", VECTOR, 200, 1792, 1),
-    render_row("Rendering walker, the same image", shadows=True, draft=False),
-    render_row("Rendering walker as `fast` does, a plainer image", shadows=False, draft=True),
-    load_row("tdmpc2-walker-walk"),
-]
+def rows() -> list[Row]:
+    return [
+        draw_row("Drawing 50 × 50 frames", IMAGE, 20, 50, 50),
+        draw_row("Drawing 256 windows of 4 vectors", VECTOR, 200, 256, 3),
+        draw_row("Drawing 1,792 steps", VECTOR, 200, 1792, 1),
+        render_row("Rendering walker, the same image", shadows=True, draft=False),
+        render_row("Rendering walker as `fast` does, a plainer image", shadows=False, draft=True),
+        load_row("tdmpc2-walker-walk"),
+    ]

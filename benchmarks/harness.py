@@ -11,13 +11,14 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from foreplan.compute import allocator, hardware
+from foreplan.compute.compilation import has_compiler
 from foreplan.compute.hardware import Compute, ComputeSettings
 
 Work = Callable[[], object]
@@ -67,6 +68,17 @@ def plainly(build: Build) -> Build:
         return build()
 
     return built
+
+
+def also_compiled(row: Row) -> list[Row]:
+    """A small row, and the same with `compute.compile=on`."""
+
+    def built() -> Work:
+        OPTIONS.compile = "on"
+        return row.ours()
+
+    can = OPTIONS.device == "cpu" and OPTIONS.compile != "off" and has_compiler()
+    return [row, replace(row, name=f"{row.name}, compiled", ours=built, products=False)][: 1 + can]
 
 
 class _Side:

@@ -5,7 +5,7 @@ import torch
 
 import foreplan as fp
 from benchmarks import mbrl_lib
-from benchmarks.harness import OPTIONS, Row, Work
+from benchmarks.harness import OPTIONS, Row, Work, also_compiled
 from benchmarks.ours import Bench, box
 
 STATE = np.full(4, 0.01, np.float32)
@@ -75,14 +75,15 @@ def decision(search: tuple[int, int, int], particles: int, actions: int, width: 
     )
 
 
-ROWS = [
-    decision((350, 5, 15), 20, 1, 200),
-    decision((2000, 2, 7), 10, 17, 131),
-    decision((20, 3, 40), 5, 3, 77),
-    Row(
-        f"PETS update, {MEMBERS} × {BATCH} steps",
-        lambda: bench(1, 200).update(fp.CEM()),
-        {"mbrl-lib": peer_update},
-        products=True,
-    ),
-]
+def rows() -> list[Row]:
+    return [
+        decision((350, 5, 15), 20, 1, 200),
+        decision((2000, 2, 7), 10, 17, 131),
+        *also_compiled(decision((20, 3, 40), 5, 3, 77)),
+        Row(
+            f"PETS update, {MEMBERS} × {BATCH} steps",
+            lambda: bench(1, 200).update(fp.CEM()),
+            {"mbrl-lib": peer_update},
+            products=True,
+        ),
+    ]

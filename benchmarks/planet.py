@@ -7,7 +7,7 @@ import torch
 
 import foreplan as fp
 from benchmarks import mbrl_lib
-from benchmarks.harness import OPTIONS, Row, Work
+from benchmarks.harness import OPTIONS, Row, Work, also_compiled
 from benchmarks.ours import FRAMES, Bench, box
 
 BATCH = WINDOW = 50
@@ -90,16 +90,19 @@ def decision(search: tuple[int, int, int], note: str, sizes: Sizes, episodes: in
 
 
 ODD = Sizes(38, 177, 23, 251)
-ROWS = [
-    decision((1000, 10, 12), "the paper's", Sizes()),
-    decision((16_000, 2, 5), "38 actions, odd widths", ODD),
-    decision((150, 2, 100), "1 action", Sizes(actions=1)),
-    decision((16, 3, 3), "38 actions, odd widths", ODD),
-    decision((32, 2, 8), "64 episodes", Sizes(), 64),
-    Row(
-        f"PlaNet update, {BATCH} × {WINDOW} frames",
-        lambda: bench(Sizes()).update(planner_of(1000, 10, 12)),
-        {"mbrl-lib": peer_update},
-        products=True,
-    ),
-]
+
+
+def rows() -> list[Row]:
+    return [
+        decision((1000, 10, 12), "the paper's", Sizes()),
+        decision((16_000, 2, 5), "38 actions, odd widths", ODD),
+        decision((150, 2, 100), "1 action", Sizes(actions=1)),
+        *also_compiled(decision((16, 3, 3), "38 actions, odd widths", ODD)),
+        decision((32, 2, 8), "64 episodes", Sizes(), 64),
+        Row(
+            f"PlaNet update, {BATCH} × {WINDOW} frames",
+            lambda: bench(Sizes()).update(planner_of(1000, 10, 12)),
+            {"mbrl-lib": peer_update},
+            products=True,
+        ),
+    ]

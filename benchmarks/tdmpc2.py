@@ -3,7 +3,7 @@
 import torch
 
 import foreplan as fp
-from benchmarks.harness import OPTIONS, Row, Work
+from benchmarks.harness import OPTIONS, Row, Work, also_compiled
 from benchmarks.ours import Bench, box
 
 STATE_SIZE, ACTION_SIZE, BATCH, HORIZON = 24, 6, 256, 3
@@ -95,14 +95,15 @@ def decision(search: tuple[int, int, int], note: str, sizes: tuple[int, int, int
     )
 
 
-ROWS = [
-    decision((512, 6, 3), "5M parameters", (ACTION_SIZE, 512, 512)),
-    decision((3000, 2, 5), "38 actions, odd widths", (38, 200, 333)),
-    decision((32, 3, 3), "1 action, odd widths", (1, 56, 97)),
-    Row(
-        "TD-MPC2 update, 5M parameters",
-        lambda: bench(ACTION_SIZE, 512, 512).update(fp.CEM()),
-        {"torchrl": peer_update},
-        products=True,
-    ),
-]
+def rows() -> list[Row]:
+    return [
+        decision((512, 6, 3), "5M parameters", (ACTION_SIZE, 512, 512)),
+        decision((3000, 2, 5), "38 actions, odd widths", (38, 200, 333)),
+        *also_compiled(decision((32, 3, 3), "1 action, odd widths", (1, 56, 97))),
+        Row(
+            "TD-MPC2 update, 5M parameters",
+            lambda: bench(ACTION_SIZE, 512, 512).update(fp.CEM()),
+            {"torchrl": peer_update},
+            products=True,
+        ),
+    ]

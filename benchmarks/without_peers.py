@@ -47,18 +47,19 @@ def generation(preset: str) -> Work:
     return lambda: dream.returns(candidates, starts, episodes, DREAM_STEPS, source)
 
 
-ROWS = [
-    Row("World Models decision", lambda: decision("world-models")),
-    Row("World Models update of the VAE", lambda: update("world-models", -4), products=True),
-    *(
-        Row(
-            f"World Models, {DREAM_STEPS} steps of a generation's dreams, `{preset}`",
-            lambda preset=preset: generation(preset),
-            products=True,
-        )
-        for preset in ("paper", "fast")
-    ),
-    Row("SimPLe decision", lambda: decision("simple")),
-    Row("SimPLe update of the video model", lambda: update("simple", 1), products=True),
-    Row("SimPLe update in the dream", lambda: update("simple", 3), products=True),
-]
+def rows() -> list[Row]:
+    return [
+        Row("World Models decision", lambda: decision("world-models")),
+        Row("World Models update of the VAE", lambda: update("world-models", -4), products=True),
+        *(
+            Row(
+                f"World Models, {DREAM_STEPS} steps of a generation's dreams, `{preset}`",
+                lambda preset=preset: generation(preset),
+                products=True,
+            )
+            for preset in ("paper", "fast")
+        ),
+        Row("SimPLe decision", lambda: decision("simple")),
+        Row("SimPLe update of the video model", lambda: update("simple", 1), products=True),
+        Row("SimPLe update in the dream", lambda: update("simple", 3), products=True),
+    ]

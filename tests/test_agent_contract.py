@@ -65,6 +65,7 @@ LEARNS = {
         "agent.pixel_weight": 10,
         "agent.image_shift": 0,
         "agent.entropy_weight": 0.05,
+        "agent.entropy_floor": 0,
         "agent.weight_averaging": 0.9,
         "agent.rounds": 3,
         "agent.warm_up_updates": 400,

@@ -37,6 +37,7 @@ def test_ppo_alone_learns_the_real_game(tmp_path):
         "agent.gae_lambda": 0.9,
         "agent.rollout_trust": 1,
         "agent.entropy_weight": 0.04,
+        "agent.entropy_floor": 0,
         "agent.epochs": 2,
     }
     assert fp.evaluate(train(CATCH, tmp_path, NO_MODEL | changes)).mean > 8

@@ -39,6 +39,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     fast = torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options=_OPTIONS)
 
     def with_constants(*arguments: Any) -> Any:
+        if torch.compiler.is_compiling():  # as part of something larger
+            return function(*arguments)
         # As an option of `compile` this comes too late: tracing has made the weights inputs.
         before, config.freezing = config.freezing, True
         try:
@@ -83,7 +85,7 @@ class Fusible(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         weights = self._parameters.values()
-        if not self.may_fuse or inputs.numel() < _WORTH_FUSING:
+        if not self.may_fuse or inputs.numel() < _WORTH_FUSING or torch.compiler.is_compiling():
             return self.work(inputs, *weights)
         rows = inputs.flatten(0, -2)
         torch._dynamo.mark_dynamic(rows, 0)

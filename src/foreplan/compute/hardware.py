@@ -49,6 +49,9 @@ class Compute:
         self.precision = native if settings.precision == "auto" else settings.precision
         self._compile = settings.compile
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self._packs = settings.compile != "on" and _packing_pays(
+            self.device
+        )  # else the compiler does
         keep_freed_memory()
 
     def inference(self, module: nn.Module, rows: int, calls: int) -> Callable[..., Any]:
@@ -61,33 +64,33 @@ class Compute:
         # In float32 the products dominate, and fusing the rest gains little.
         repays = self.precision == "bf16" and work >= _WORTH_COMPILING
         compiles = self._can_compile and (repays or self._compile == "on")
-        # The compiler packs weights itself.
-        speed_up_linears(snapshot, self.dtype, rows, not compiles and _packing_pays(self.device))
+        speed_up_linears(snapshot, self.dtype, rows, self._packs and not compiles)
         return compiled(snapshot) if compiles else snapshot
 
     def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
         """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
         snapshot = stack.select(chosen).requires_grad_(False)
-        return speed_up_stack(snapshot, self.dtype, rows, _packing_pays(self.device))
+        return speed_up_stack(snapshot, self.dtype, rows, self._packs)
 
     def layerwise(self, module: Module, rows: int) -> Module:
         """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
-        speed_up_linears(snapshot, self.dtype, rows, _packing_pays(self.device))
+        speed_up_linears(snapshot, self.dtype, rows, self._packs)
         return snapshot
 
     def own(self, module: nn.Module, rows: int) -> nn.Module:
         """A fast copy of a user's module, whose other layers may not take bf16."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
-            packs = self._compile != "on" and _packing_pays(self.device)
-            speed_up_linears(snapshot, self.dtype, rows, packs, plain=True)
+            speed_up_linears(snapshot, self.dtype, rows, self._packs, plain=True)
         return snapshot
 
     @property
     def accelerator(self) -> Accelerator | None:
         """For searches that run foreplan's code alone."""
-        return Graphed if self.device.type != "cpu" and self._compile != "off" else None
+        if self.device.type == "cpu":
+            return compiled if self._compile == "on" else None
+        return None if self._compile == "off" else Graphed
 
     @property
     def accelerator_of_own_code(self) -> Accelerator | None:

@@ -78,6 +78,8 @@ class EpisodeStore:
         self._vectors, self._actions, self._rewards, self._ends = (_Column() for _ in range(4))
         self._lengths, self._firsts = _Column(), _Column()  # by episode, in decisions
         self._paying = _Column()  # the decisions with a reward
+        self._befores = _Column()  # by decision, the number of the observation that it met
+        self._starts: dict[tuple[int, int, int], tuple[NDArray[Any], ...]] = {}
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -91,7 +93,10 @@ class EpisodeStore:
             yield read_episode(kept) if isinstance(kept, Path) else kept
 
     def extend(self, episodes: Iterable[Episode], files: Iterable[Path] = ()) -> None:
+        self._starts.clear()
         for episode, file in zip_longest(episodes, files):
+            # Each earlier episode has one more observation than it has decisions.
+            self._befores.extend(self.decisions + len(self) + np.arange(episode.decisions))
             if "vector" in episode.observations:
                 self._vectors.extend(episode.observations["vector"].numpy())
             self._actions.extend(episode.actions.numpy())
@@ -109,8 +114,7 @@ class EpisodeStore:
     def transitions(self, numbers: Tensor, device: torch.device) -> Transitions:
         """Transitions are numbered from 0 to `decisions`, in the order that they were stored."""
         moves = numbers.cpu().numpy()
-        # Each earlier episode has one more observation than it has decisions.
-        frames = moves + self._firsts.values.searchsorted(moves, side="right") - 1
+        frames = self._befores.values.take(moves)
         before, after = self._vectors.at(frames), self._vectors.at(frames + 1)
         parts = (
             before,
@@ -119,7 +123,7 @@ class EpisodeStore:
             after,
             self._ends.at(moves),
         )
-        return Transitions(*(part.to(device) for part in parts))
+        return Transitions(*[part.to(device) for part in parts])
 
     def sample(
         self,
@@ -137,6 +141,19 @@ class EpisodeStore:
         many frames early, and an episode's first frame stands for those before it. With
         `latest`, only the episodes that hold that many of the last decisions are drawn.
         """
+        if (key := (steps, overhang, latest)) not in self._starts:
+            self._starts[key] = self._count_starts(*key)
+        reach, zeros, last_starts = self._starts[key]
+        drawn = torch.randint(int(reach[-1]), (count,), generator=source, device=source.device)
+        places = drawn.cpu().numpy()
+        picks = reach.searchsorted(places, side="right")
+        starts = places - zeros.take(picks)
+        if overhang:
+            starts = starts.clip(0, last_starts[picks])
+        return self._windows(picks, starts, steps, history)
+
+    def _count_starts(self, steps: int, overhang: int, latest: int) -> tuple[NDArray[Any], ...]:
+        """By episode: the starts up to its end, the number of its start 0, and its last start."""
         # If an end fell only on a window's last step, a recurrent model would count steps to
         # foresee it. So windows run on past an end, into padding.
         ended = self._ends.values[self._firsts.values + self._lengths.values - 1]
@@ -145,11 +162,7 @@ class EpisodeStore:
         if latest:
             choices[self._firsts.values + self._lengths.values <= self.decisions - latest] = 0
         reach = choices.cumsum()
-        drawn = torch.randint(int(reach[-1]), (count,), generator=source, device=source.device)
-        places = drawn.cpu().numpy()
-        picks = reach.searchsorted(places, side="right")
-        starts = (places - (reach - choices)[picks] - overhang).clip(0, last_starts[picks])
-        return self._windows(picks, starts, steps, history)
+        return reach, reach - choices + overhang, last_starts
 
     def sample_rewarded(
         self, count: int, rewarded: int, steps: int, source: torch.Generator, history: int = 0
@@ -175,18 +188,19 @@ class EpisodeStore:
     def _windows(
         self, picks: NDArray[Any], starts: NDArray[Any], steps: int, history: int
     ) -> Windows:
-        lengths, firsts = self._lengths.values[picks], self._firsts.values[picks]
-        with_history = starts + np.arange(-history, min(steps, lengths.max()) + 1)[:, None]
-        frames, times = with_history.clip(0, lengths), with_history[history:]
-        moves = firsts + np.minimum(times[:-1], lengths - 1)
-        observations, valid = {}, torch.from_numpy(times <= lengths)
+        lengths, firsts = self._lengths.values.take(picks), self._firsts.values.take(picks)
+        times = starts + np.arange(min(steps, lengths.max()) + 1)[:, None]
+        observations, valid, frames = {}, times <= lengths, np.minimum(times, lengths)
+        moves = frames[1:] + (firsts - 1)
         if "vector" in self._keys:
-            observations["vector"] = self._vectors.at(firsts + picks + frames[history:])
+            observations["vector"] = self._vectors.at(frames + (firsts + picks))
         if "image" in self._keys:
+            frames = np.concatenate([(starts + np.arange(-history, 0)[:, None]).clip(0), frames])
             rows = [self._frames(pick, at) for pick, at in zip(picks, frames.T, strict=True)]
             observations["image"] = torch.from_numpy(np.stack(rows, 1))
+        ends = torch.from_numpy(self._ends.values.take(moves) & valid[1:])
         actions, rewards = self._actions.at(moves), self._rewards.at(moves)
-        return Windows(observations, actions, rewards, self._ends.at(moves) & valid[1:], valid)
+        return Windows(observations, actions, rewards, ends, torch.from_numpy(valid))
 
     def _frames(self, episode: int, times: NDArray[Any]) -> NDArray[Any]:
         first, stop = int(times[0]), int(times[-1]) + 1

@@ -91,6 +91,7 @@ class SimPLeSettings(Settings):
     rollout_trust: Chance = 1.0  # against the critic's own opinion of an action
     clip: PositiveFloat = 0.1
     entropy_weight: NonNegativeFloat = 0.01
+    entropy_floor: Chance = 0.0  # as a share of the most that the actions allow
     value_weight: NonNegativeFloat = 1.0
     policy_learning_rate: PositiveFloat = 1e-4
     epochs: PositiveInt = 3
@@ -169,6 +170,7 @@ _FAST: dict[str, Any] = {
     "rollout_trust": 0.4,
     "clip": 0.2,
     "entropy_weight": 0.4,
+    "entropy_floor": 0.55,
     "value_weight": 0.5,
     "policy_learning_rate": 2e-3,
     "epochs": 1,

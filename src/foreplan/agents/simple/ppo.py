@@ -1,5 +1,6 @@
 """PPO on a batch of rollouts, real or dreamt."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 
 from foreplan.agents.simple.config import SimPLeSettings
+
+_FLOOR_GAIN = 3.0  # more weight on the entropy, for each nat that it lacks
 
 
 class Rollouts(NamedTuple):
@@ -74,7 +77,12 @@ def losses(
     clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
     gain = torch.minimum(ratio * batch.advantages, clipped * batch.advantages)
     terms = {"entropy": -(log_chances.exp() * log_chances).sum(-1)}
-    terms["total"] = -gain - settings.entropy_weight * terms["entropy"]
+    # A sure policy's siblings all act alike. Normalising then inflates what little differs, which
+    # makes it surer still.
+    lack = settings.entropy_floor * math.log(logits.shape[1]) - terms["entropy"].detach().mean()
+    terms["total"] = (
+        -gain - (settings.entropy_weight + _FLOOR_GAIN * lack.relu()) * terms["entropy"]
+    )
     if values is not None:
         terms["value"] = (values - batch.targets).square()
         terms["total"] = terms["total"] + settings.value_weight * terms["value"]

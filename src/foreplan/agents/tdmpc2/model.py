@@ -129,7 +129,7 @@ class LatentWorld:
 
         def with_two_heads(stream: Stream) -> PlanningModel:
             pairs = stream.uniform(heads).argsort(1)[:, :2]
-            if pairs.is_cpu:
+            if pairs.is_cpu and not torch.compiler.is_compiling():
                 return replace(model, terminal_value=partial(self._value, pairs.tolist()))
             return replace(model, terminal_value=partial(self._value_from_all_heads, pairs))
 
@@ -139,7 +139,7 @@ class LatentWorld:
         return self._networks.action_features.invert(self._networks.propose(state[0], noise)[0])
 
     def _value_from_all_heads(self, pairs: Tensor, state: State, noise: Tensor) -> Tensor:
-        """On a GPU, reading which heads were drawn would cost more than running them all."""
+        """For a graph or a compiled program, which cannot branch on the heads that were drawn."""
         networks, [latent, *_] = self._networks, state
         action, heads = networks.propose(latent, noise)[0], networks.values
         values = networks.head_values(heads, range(len(heads)), latent, action)
