@@ -41,10 +41,10 @@ package:
 	$(PIP) --editable '.[dmc,atari,box2d,doom,cluster,minari,tensorboard,dev]'
 	touch $@
 
-# mbrl-lib's own pins no longer install, so it comes without them.
+# mbrl-lib's own pins no longer install, and stable-worldmodel's solvers need few of its packages.
 benchmarks/.venv/.peers: pyproject.toml constraints.txt
 	$(PYTHON) -m venv benchmarks/.venv
 	benchmarks/$(PIP) --editable '.[dmc]' hydra-core omegaconf termcolor tqdm imageio torchrl \
-		pytorch-mppi stable-worldmodel
-	benchmarks/$(PIP) --no-deps mbrl==0.2.0
+		pytorch-mppi loguru
+	benchmarks/$(PIP) --no-deps mbrl==0.2.0 stable-worldmodel==0.1.1
 	touch $@

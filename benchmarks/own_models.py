@@ -4,7 +4,9 @@ Every peer runs with them compiled, where there is a compiler, and also as they 
 """
 
 import argparse
+import importlib.util
 import math
+import sys
 from functools import partial
 from typing import NamedTuple
 
@@ -100,7 +102,10 @@ def pytorch_mppi(task: Task, planner, episodes: int, compiles: bool) -> Work:
 
 
 def stable_worldmodel(task: Task, planner, episodes: int, compiles: bool) -> Work:
-    from stable_worldmodel import solver
+    # Its top level imports packages for data and vision, which the solvers do not need.
+    if spec := importlib.util.find_spec("stable_worldmodel"):
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    solver = importlib.import_module("stable_worldmodel.solver")
 
     total = task.total_cost(compiles)
 

@@ -161,15 +161,17 @@ def test_a_notebook_shows_results_and_names_stay_text(line_run, tmp_path):
 
 def test_a_compiled_search_acts_alike_and_follows_what_its_functions_read():
     goal, pull = torch.zeros(()), [1.0]
-    model = fp.FunctionModel(
-        lambda x, a: x + pull[0] * a, lambda x, a, after: -(after[:, 0] - goal).square()
-    )
+
+    def dynamics(x, a):
+        return torch.stack([x[:, 0] + x[:, 1] + pull[0] * a[:, 0], x[:, 1] / 2 + a[:, 0] / 9], 1)
+
+    model = fp.FunctionModel(dynamics, lambda x, a, after: -(after[:, 0] - goal).square())
     planner = fp.CEM(horizon=2, population=32, iterations=2, warm_start=True)
     plain, compiled = (fp.MPC(model, SPACE, planner, compile=each) for each in (False, True))
     for place, factor in ((0, 1.0), (0.9, 1.0), (0.9, -1.0)):
         goal.fill_(place)
         pull[0] = factor
-        assert compiled.act([0.5]) == pytest.approx(plain.act([0.5]), abs=1e-5)
+        assert compiled.act([0.5, 0.1]) == pytest.approx(plain.act([0.5, 0.1]), abs=1e-5)
 
 
 def test_a_model_that_cannot_be_compiled_says_so():

@@ -28,7 +28,7 @@ def has_compiler(device: torch.device = CPU) -> bool:
     return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Fuses the elementwise work, and folds and packs the weights as constants."""
 
     def call(*arguments: Any) -> Any:
@@ -36,7 +36,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     from torch._inductor import config
 
-    fast = torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options=_OPTIONS)
+    fast = torch.compile(_own_copy(call), fullgraph=True, dynamic=False, options=_OPTIONS | options)
 
     def with_constants(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():  # as part of something larger
@@ -54,7 +54,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def compiled_for_user(function: Callable[..., Any]) -> Callable[..., Any]:
     from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
-    fast = compiled(function)
+    from foreplan.compute.columns import ByColumns
+
+    fast = compiled(function, post_grad_custom_post_pass=ByColumns())
 
     def explained(*arguments: Any) -> Any:
         try:

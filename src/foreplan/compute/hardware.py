@@ -23,6 +23,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # Multiply-adds in a decision from which one episode repays the seconds that compiling takes.
 _WORTH_COMPILING = 2e10
+_WORTH_BF16 = 1e6  # multiply-adds in a model's largest product; below, bf16's calls cost more
 
 
 class ComputeSettings(Settings):
@@ -64,26 +65,34 @@ class Compute:
         # In float32 the products dominate, and fusing the rest gains little.
         repays = self.precision == "bf16" and work >= _WORTH_COMPILING
         compiles = self._can_compile and (repays or self._compile == "on")
-        speed_up_linears(snapshot, self.dtype, rows, self._packs and not compiles)
+        speed_up_linears(
+            snapshot, self._dtype_for(snapshot, rows), rows, self._packs and not compiles
+        )
         return compiled(snapshot) if compiles else snapshot
 
     def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
         """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
         snapshot = stack.select(chosen).requires_grad_(False)
-        return speed_up_stack(snapshot, self.dtype, rows, self._packs)
+        return speed_up_stack(snapshot, self._dtype_for(snapshot, rows), rows, self._packs)
 
     def layerwise(self, module: Module, rows: int) -> Module:
         """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
-        speed_up_linears(snapshot, self.dtype, rows, self._packs)
+        speed_up_linears(snapshot, self._dtype_for(snapshot, rows), rows, self._packs)
         return snapshot
 
     def own(self, module: nn.Module, rows: int) -> nn.Module:
         """A fast copy of a user's module, whose other layers may not take bf16."""
         snapshot = copy.deepcopy(module).requires_grad_(False).eval()
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
-            speed_up_linears(snapshot, self.dtype, rows, self._packs, plain=True)
+            speed_up_linears(
+                snapshot, self._dtype_for(snapshot, rows), rows, self._packs, plain=True
+            )
         return snapshot
+
+    def _dtype_for(self, module: nn.Module, rows: int) -> torch.dtype:
+        largest = max((weights.numel() for weights in module.parameters()), default=0)
+        return self.dtype if rows * largest >= _WORTH_BF16 else torch.float32
 
     @property
     def accelerator(self) -> Accelerator | None:

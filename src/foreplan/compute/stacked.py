@@ -21,15 +21,18 @@ class StackedMLP(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(members, 1, out) for _, out in shapes)
         self.activation = activation
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, inner_dtype: torch.dtype | None = None) -> Tensor:
+        """With `inner_dtype`, the layers between the first and the last run in that precision."""
         # Indexing a ParameterList costs as much as a small product.
         layers: Iterable[tuple[Any, Any]] = zip(
             self.weights._parameters.values(), self.biases._parameters.values(), strict=True
         )
         (first, first_bias), *others = layers
         outputs = torch.baddbmm(first_bias, inputs.to(first.dtype), first)
+        if inner_dtype is not None:
+            others[:-1] = [(w.to(inner_dtype), b.to(inner_dtype)) for w, b in others[:-1]]
         for weight, bias in others:
-            outputs = torch.baddbmm(bias, self.activation(outputs), weight)
+            outputs = torch.baddbmm(bias, self.activation(outputs).to(weight.dtype), weight)
         return outputs
 
     def select(self, members: Tensor) -> "StackedMLP":

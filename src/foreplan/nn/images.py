@@ -153,6 +153,8 @@ class ConvCoder(ImageCoder):
         up = [*(decoder_depths or (self.embedding_size, *depths[2::-1])), channels]
         self.widen = nn.Linear(features, up[0])
         self.convs = nn.ModuleList(nn.Conv2d(*sizes, 4, 2) for sizes in pairwise(down))
+        # In the layout in which they are used, since rearranging them outlasts one frame's work.
+        self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.deconvs = nn.ModuleList(
             nn.ConvTranspose2d(*sizes, kernel, 2)
             for sizes, kernel in zip(pairwise(up), (5, 5, 6, 6), strict=True)

@@ -154,7 +154,7 @@ def as_planning_model(
             "wrap your functions as FunctionModel(dynamics, reward)"
         )
     if compute is not None and (accelerate := compute.accelerator_of_own_code):
-        return replace(model, accelerate=accelerate, two_part=None)
+        return replace(model, accelerate=accelerate)
     return model
 
 

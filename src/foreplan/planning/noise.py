@@ -1,22 +1,24 @@
 """Standard normal noise, and its reshaping in time and in range."""
 
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 _ROOT_TWO = math.sqrt(2)
+# Not `functools.cache`, which the compiler would look through, to make a filter at every call.
+_filters: dict[tuple[int, float, str], Tensor] = {}
 
 
 def colour(white: Tensor, exponent: float) -> Tensor:
     """Give [..., time, size] noise a power spectrum of 1 / f^exponent, at unit variance."""
     if exponent == 0:
         return white
-    return (white.mT @ _colour_filter(white.shape[-2], exponent, white.device)).mT
+    if (key := (white.shape[-2], exponent, white.device.type)) not in _filters:
+        _filters[key] = _colour_filter(*key[:2], white.device)
+    return (white.mT @ _filters[key]).mT
 
 
-@lru_cache(maxsize=64)
 def _colour_filter(horizon: int, exponent: float, device: torch.device) -> Tensor:
     # One small product is several times faster than an FFT per candidate.
     frequency = torch.fft.rfftfreq(horizon, dtype=torch.float64).clamp(min=1 / horizon)

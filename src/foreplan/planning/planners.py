@@ -32,7 +32,7 @@ Propagation = Literal["ts1", "ts-inf", "expectation", "ds", "mm"]
 
 class SearchState(NamedTuple):
     belief: Belief
-    elites: Tensor  # [episode, elite, time, size], best first
+    elites: Tensor  # [episode, elite, time, size], best first; where MPPI keeps all, the rest are unsorted
     scores: Tensor  # [episode, elite]; -inf stands for every score that is not finite
     weights: Tensor  # [episode, elite], summing to 1
 
@@ -119,7 +119,7 @@ class Planner(Settings):
     def refit(
         self, state: SearchState, candidates: Tensor, scores: Tensor, proposal: Proposal
     ) -> SearchState:
-        scores, index = scores.topk(self.elite_count)
+        scores, index = self._select(scores)
         # An elite with no finite score has no say, unless no elite has one.
         logits = torch.where(scores.isfinite(), self.log_weights(scores), -math.inf)
         weights = logits.softmax(-1).nan_to_num(1 / scores.shape[1]).float()
@@ -138,6 +138,10 @@ class Planner(Settings):
     def log_weights(self, scores: Tensor) -> Tensor:
         """Of the elites, from their scores [episode, elite], best first."""
         return torch.zeros_like(scores)
+
+    def _select(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The elites' scores and places."""
+        return scores.topk(self.elite_count)
 
     def _noise(self, count: int, proposal: Proposal, stream: Stream) -> Tensor:
         return colour(stream.normal(count, self.horizon, proposal.noise_size), self.noise_colour)
@@ -262,6 +266,14 @@ class MPPI(Refitting):
 
     def log_weights(self, scores: Tensor) -> Tensor:
         return (scores - scores[:, :1]) / self.temperature
+
+    def _select(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        if self.elite_count < scores.shape[1]:
+            return super()._select(scores)
+        # All count, and sorting them would outlast a small model. Only the best moves to the front.
+        best, places = scores.argmax(1, True), torch.arange(scores.shape[1], device=scores.device)
+        index = torch.where(places == 0, best, torch.where(places == best, 0, places))
+        return scores.gather(1, index), index
 
 
 class ICEM(Refitting):

@@ -38,7 +38,7 @@ class RolloutScore:
         episodes, count = actions.shape[:2]
         by_time = actions.flatten(0, 1).transpose(0, 1).contiguous()
         few = len(by_time) * episodes * count <= _MOST_STEPS_JUDGED_AT_ONCE
-        if model.two_part is not None and few:
+        if model.two_part is not None and few and not torch.compiler.is_compiling():
             state, rewards, continuations = self._judged_at_once(model.two_part, by_time, count)
         else:
             state, rewards, continuations = self._step_by_step(model.world, by_time, count)

@@ -102,8 +102,8 @@ class PETSLearner:
         shape = settings.members, settings.batch_size
         places = torch.randint(store.decisions, shape, generator=source, device=source.device)
         steps = store.transitions(self.samples(store).gather(1, places.cpu()), compute.device)
-        # Always in float32: the variances fall below what bf16 can resolve in a mean.
-        terms = self._model.losses(steps)
+        # The last layer stays in float32: the variances fall below what bf16 can resolve in a mean.
+        terms = self._model.losses(steps, compute.dtype)
         self._optimiser.step(terms["total"], settings.learning_rate)
         return {name: term.detach() for name, term in terms.items()}
 

@@ -97,14 +97,18 @@ class Ensemble(nn.Module):
         logits: Tensor = self.termination_head(self.observation_scale(after))
         return logits[..., 0].float()
 
-    def errors(self, steps: Transitions) -> tuple[Tensor, Tensor]:
+    def errors(
+        self, steps: Transitions, inner_dtype: torch.dtype | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Squared errors and log-variances, for steps [member, row, ...]."""
         inputs = self.input_scale(self.inputs(steps.before, steps.actions))
-        mean, log_variance = self.gaussian(self.members(inputs))
+        mean, log_variance = self.gaussian(self.members(inputs, inner_dtype))
         return (mean - self.target_scale(self.targets(steps))).square(), log_variance
 
-    def losses(self, steps: Transitions) -> dict[str, Tensor]:
-        errors, log_variance = self.errors(steps)
+    def losses(
+        self, steps: Transitions, inner_dtype: torch.dtype | None = None
+    ) -> dict[str, Tensor]:
+        errors, log_variance = self.errors(steps, inner_dtype)
         terms = {"squared_error": errors.mean()}
         if self._probabilistic:
             surprise = errors * (-log_variance).exp() + log_variance

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from foreplan.agents.pets.model import Ensemble
 from foreplan.core.observations import Observation
-from foreplan.core.protocols import Imagined, PlanningModel, State
+from foreplan.core.protocols import Imagined, PlanningModel, State, TwoPart
 from foreplan.core.streams import Stream
 from foreplan.planning.planners import Propagation
 
@@ -61,9 +61,17 @@ class EnsembleWorld:
         return draws * self.model.output_size
 
     def for_planning(self) -> PlanningModel:
-        if self.propagation not in ("ts1", "ts-inf"):
+        if self.dealer is None and self.propagation in ("ts1", "ts-inf"):
+            return PlanningModel(
+                self, per_rollout=lambda stream: self._dealt(stream).for_planning()
+            )
+        if self.model.reward is None:  # it then comes with the next state
             return PlanningModel(self)
-        return PlanningModel(self, per_rollout=lambda stream: PlanningModel(self._dealt(stream)))
+        two_part = TwoPart(
+            lambda state, action, noise: self._advance(state[0], action, noise)[:1],
+            lambda state, action, noise, after: self._judge(state[0], action, after[0], after[0]),
+        )
+        return PlanningModel(self, two_part=two_part)
 
     def _dealt(self, stream: Stream) -> Self:
         return replace(
@@ -82,19 +90,28 @@ class EnsembleWorld:
         return {"vector": state[0]}
 
     def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
-        model, [before], rows = self.model, state, (len(action),)
+        after, outputs = self._advance(state[0], action, noise)
+        return Imagined((after,), *self._judge(state[0], action, after, outputs))
+
+    def _advance(self, before: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The next observation, and all that the members gave."""
+        model = self.model
         drawn = self._draw(model.input_scale(model.inputs(before, action)), noise)
         outputs, size = model.target_scale.invert(drawn), model.observation_size
         after = torch.addcmul(outputs[:, :size], model.kept, before)
         if self.propagation == "mm":
             after = self._redraw_particles(after, noise[:, -size:])
-        reward = model.reward(rows, before, action, after) if model.reward else outputs[:, size]
-        continuation = None
+        return after, outputs
+
+    def _judge(
+        self, before: Tensor, action: Tensor, after: Tensor, outputs: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """`outputs` is read only where the reward is learned."""
+        model, rows = self.model, (len(action),)
+        reward = model.reward(rows, before, action, after) if model.reward else outputs[:, -1]
         if model.terminated is not None:
-            continuation = 1 - model.terminated(rows, after).clamp(0, 1)
-        elif self.can_end:
-            continuation = (-model.end_logit(after)).sigmoid()
-        return Imagined((after,), reward, continuation)
+            return reward, 1 - model.terminated(rows, after).clamp(0, 1)
+        return reward, (-model.end_logit(after)).sigmoid() if self.can_end else None
 
     def _draw(self, inputs: Tensor, noise: Tensor) -> Tensor:
         size = self.model.output_size
