@@ -15,7 +15,7 @@ from benchmarks.data import CHECKPOINTS
 from benchmarks.harness import OPTIONS, measure, milliseconds
 
 RUN = CHECKPOINTS / "planet-cartpole-swingup"
-HEAD = f"runs = ['{RUN}']\nepisodes = 10\n[grid]\n"
+HEAD = f"runs = ['{RUN}']\nepisodes = 10\n[planner]\niterations = 5\n[grid]\n"
 STUDY = HEAD + 'population = [30, 100]\nelites = ["count:6", "ratio:0.1"]\n'
 BAD_GRIDS = {
     "a typo": "populaton = [10]",
@@ -43,13 +43,13 @@ main()
 # The command line, ended at its first decision. Prints the seconds since PyTorch was imported.
 FIRST_DECISION = """
 import os, time, torch
-began = time.perf_counter()
+began, output = time.perf_counter(), os.dup(1)
 from foreplan.cli.app import main
 from foreplan.runtime.rollout import Rollout
 step = Rollout.step
 def last(rollout):
     step(rollout)
-    print(time.perf_counter() - began, flush=True)
+    os.write(output, str(time.perf_counter() - began).encode())
     os._exit(0)
 Rollout.step = last
 main()

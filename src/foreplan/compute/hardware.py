@@ -50,9 +50,8 @@ class Compute:
         self.precision = native if settings.precision == "auto" else settings.precision
         self._compile = settings.compile
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        self._packs = settings.compile != "on" and _packing_pays(
-            self.device
-        )  # else the compiler does
+        # The compiler packs weights itself.
+        self._packs = settings.compile != "on" and _packing_pays(self.device)
         keep_freed_memory()
 
     def inference(self, module: nn.Module, rows: int, calls: int) -> Callable[..., Any]:
@@ -60,15 +59,14 @@ class Compute:
 
         Only its Linear layers change precision. What they give may be bf16.
         """
-        snapshot = copy.deepcopy(module).requires_grad_(False).eval()
-        work = rows * calls * sum(weights.numel() for weights in snapshot.parameters())
+        work = rows * calls * sum(weights.numel() for weights in module.parameters())
         # In float32 the products dominate, and fusing the rest gains little.
         repays = self.precision == "bf16" and work >= _WORTH_COMPILING
-        compiles = self._can_compile and (repays or self._compile == "on")
-        speed_up_linears(
-            snapshot, self._dtype_for(snapshot, rows), rows, self._packs and not compiles
-        )
-        return compiled(snapshot) if compiles else snapshot
+        if not (self._can_compile and (repays or self._compile == "on")):
+            return self.layerwise(module, rows)
+        snapshot = _frozen_copy(module)
+        speed_up_linears(snapshot, self._dtype_for(snapshot, rows), rows, pack=False)
+        return compiled(snapshot)
 
     def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
         """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
@@ -77,13 +75,15 @@ class Compute:
 
     def layerwise(self, module: Module, rows: int) -> Module:
         """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
-        snapshot = copy.deepcopy(module).requires_grad_(False).eval()
+        snapshot = _frozen_copy(module)
         speed_up_linears(snapshot, self._dtype_for(snapshot, rows), rows, self._packs)
+        if self._compile != "on":
+            _shorten_lookups(snapshot)
         return snapshot
 
     def own(self, module: nn.Module, rows: int) -> nn.Module:
         """A fast copy of a user's module, whose other layers may not take bf16."""
-        snapshot = copy.deepcopy(module).requires_grad_(False).eval()
+        snapshot = _frozen_copy(module)
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
             speed_up_linears(
                 snapshot, self._dtype_for(snapshot, rows), rows, self._packs, plain=True
@@ -108,7 +108,7 @@ class Compute:
 
     def whole(self, module: Module) -> Module:
         """A copy with every layer in the run's precision, convolutions included."""
-        return copy.deepcopy(module).requires_grad_(False).eval().to(self.dtype)
+        return _frozen_copy(module).to(self.dtype)
 
     def channels_last(self, module: Module) -> Module:
         """`module` on the device, its kernels laid out for maps whose channels come last."""
@@ -121,6 +121,16 @@ class Compute:
 
     def training(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def _frozen_copy(module: Module) -> Module:
+    return copy.deepcopy(module).requires_grad_(False).eval()
+
+
+def _shorten_lookups(snapshot: nn.Module) -> None:
+    """A module finds its weights and children by a slow path: a fifth of a small model's step."""
+    for module in snapshot.modules():
+        vars(module).update({**module._parameters, **module._buffers, **module._modules})
 
 
 def _usual_device() -> torch.device:

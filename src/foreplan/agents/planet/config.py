@@ -161,7 +161,7 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
     planner = CEM(
         horizon=16,
         population=64,
-        iterations=5,
+        iterations=3,
         elites=EliteCount(6),
         execute="best",
         noise_colour=0.5,
