@@ -281,3 +281,12 @@ def test_its_dream_is_a_gymnasium_environment(agent, tmp_path, env):
     dream.reset(seed=0)
     ends = [any(dream.step(dream.action_space.sample())[2:4]) for _ in range(30)]
     assert ends[7 if env == "Mixed" else 29]
+
+
+@every_agent
+def test_trains_and_plans_in_bf16_whatever_the_size(agent, tmp_path):
+    run = train_run("Mixed", tmp_path, {"compute.precision": "bf16"}, agent=agent)
+    for population in (16, 3000):
+        planner = searching(run, "cem").replace(population=population, iterations=1)
+        env = run.make_env()
+        assert env.action_space.contains(run.policy(planner).act(env.reset(seed=0)[0]))

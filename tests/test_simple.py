@@ -110,6 +110,14 @@ def test_rewards_count_in_units_of_the_first_ones_seen():
     assert units(torch.tensor([-5000, 5000, 10.0])).tolist() == [-2, 2, 1]
 
 
+def test_a_study_foresees_its_time_though_the_last_episode_was_cut(tmp_path):
+    run = train(CATCH, tmp_path, {"agent.decisions_per_round": 80})
+    assert "returns" not in [r for r in run.folder.read_metrics() if r["phase"] == "collect"][-1]
+    search = {"algorithm": "cem", "horizon": 2, "population": 10, "iterations": 1}
+    forecast = fp.plan_study({"runs": [tmp_path], "episodes": 1, "arms": {"search": search}})
+    assert forecast.model_steps == forecast.episodes_to_play * 70 * 20
+
+
 def test_choices_follow_the_softmax():
     chances = torch.tensor([0.1, 0.6, 0.3])
     drawn = choose(chances.log(), torch.randn(50_000, 3, generator=generator(0)))

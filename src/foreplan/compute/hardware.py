@@ -65,18 +65,18 @@ class Compute:
         if not (self._can_compile and (repays or self._compile == "on")):
             return self.layerwise(module, rows)
         snapshot = _frozen_copy(module)
-        speed_up_linears(snapshot, self._dtype_for(snapshot, rows), rows, pack=False)
+        speed_up_linears(snapshot, self.dtype_for(snapshot, rows), rows, pack=False)
         return compiled(snapshot)
 
     def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
         """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
         snapshot = stack.select(chosen).requires_grad_(False)
-        return speed_up_stack(snapshot, self._dtype_for(snapshot, rows), rows, self._packs)
+        return speed_up_stack(snapshot, self.dtype_for(snapshot, rows), rows, self._packs)
 
     def layerwise(self, module: Module, rows: int) -> Module:
         """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
         snapshot = _frozen_copy(module)
-        speed_up_linears(snapshot, self._dtype_for(snapshot, rows), rows, self._packs)
+        speed_up_linears(snapshot, self.dtype_for(snapshot, rows), rows, self._packs)
         if self._compile != "on":
             _shorten_lookups(snapshot)
         return snapshot
@@ -86,11 +86,12 @@ class Compute:
         snapshot = _frozen_copy(module)
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
             speed_up_linears(
-                snapshot, self._dtype_for(snapshot, rows), rows, self._packs, plain=True
+                snapshot, self.dtype_for(snapshot, rows), rows, self._packs, plain=True
             )
         return snapshot
 
-    def _dtype_for(self, module: nn.Module, rows: int) -> torch.dtype:
+    def dtype_for(self, module: nn.Module, rows: int) -> torch.dtype:
+        """Of the Linear layers in a fast copy of `module`."""
         largest = max((weights.numel() for weights in module.parameters()), default=0)
         return self.dtype if rows * largest >= _WORTH_BF16 else torch.float32
 

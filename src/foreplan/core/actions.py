@@ -58,7 +58,9 @@ class BoxActions(Settings):
     def to_env(self, actions: Tensor) -> list[Any]:
         """Each row as the environment takes it."""
         # A float64 bound may lie just inside its float32 neighbour.
-        inside = np.clip(actions.cpu().numpy(), self.low, self.high).astype(self.dtype)
+        inside = np.minimum(np.maximum(actions.cpu().numpy(), self.low), self.high).astype(
+            self.dtype
+        )
         return [row.reshape(self.shape) for row in inside]
 
     def from_env(self, action: Any) -> Tensor:

@@ -49,8 +49,10 @@ def cheetah_features(state: Tensor) -> Tensor:
 
 
 def pusher_reward(before: Tensor, action: Tensor, after: Tensor) -> Tensor:
-    tip, thing, goal = after[:, 14:17], after[:, 17:20], after.new_tensor([0.45, -0.05, -0.323])
-    distances = 0.5 * (tip - thing).abs().sum(1) + 1.25 * (thing - goal).abs().sum(1)
+    tip, thing = after[:, 14:17], after[:, 17:20]
+    # Axis by axis, since a CUDA graph cannot copy a tensor from the host.
+    to_goal = [(thing[:, axis] - goal).abs() for axis, goal in enumerate((0.45, -0.05, -0.323))]
+    distances = 0.5 * (tip - thing).abs().sum(1) + 1.25 * (to_goal[0] + to_goal[1] + to_goal[2])
     return -distances - 0.1 * action.square().sum(1)
 
 

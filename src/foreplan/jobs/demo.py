@@ -53,7 +53,7 @@ def demo(
         "Pendulum-v1",
         folder / "run",
         steps=STEPS,
-        overrides={"env.action_repeat": 2, "planner.iterations": 3},
+        overrides={"env.action_repeat": 2},
         watch=lambda status: watch("training", status.share_done),
     )
     evaluation = evaluate(run, watch=lambda share: watch("evaluating", share))

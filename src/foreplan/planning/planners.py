@@ -32,7 +32,7 @@ Propagation = Literal["ts1", "ts-inf", "expectation", "ds", "mm"]
 
 class SearchState(NamedTuple):
     belief: Belief
-    elites: Tensor  # [episode, elite, time, size], best first; where MPPI keeps all, the rest are unsorted
+    elites: Tensor  # [episode, elite, time, size], the best first
     scores: Tensor  # [episode, elite]; -inf stands for every score that is not finite
     weights: Tensor  # [episode, elite], summing to 1
 

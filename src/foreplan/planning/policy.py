@@ -1,4 +1,4 @@
-"""Policies over a batch of episodes: planning, random play, and exploration around another."""
+"""The policy that plans, over a batch of episodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import Observation
-from foreplan.core.protocols import Decision, PlanningModel, Policy, State
+from foreplan.core.protocols import Decision, PlanningModel, State
 from foreplan.core.streams import Draws, Stream
 from foreplan.planning.planners import CEM, MPPI, Planner, PolicyAlone, SearchState, WarmStart
 from foreplan.planning.proposals import Belief, Proposal
@@ -100,40 +100,3 @@ class PlanningPolicy:
 
     def _exploration_noise(self, size: int, draws: Draws) -> Tensor:
         return draws.stream("exploration").normal(size) * self.exploration
-
-
-@dataclass(frozen=True)
-class RandomPolicy:
-    proposal: Proposal
-
-    def start(self, batch: int) -> State:
-        return ()
-
-    def act(
-        self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
-    ) -> Decision:
-        noise = draws.stream("random play").normal(1, 1, self.proposal.noise_size)
-        candidates = self.proposal.confine(self.proposal.draw_uniform(noise))
-        return Decision((), self.proposal.to_actions(candidates)[:, 0, 0], {})
-
-
-@dataclass(frozen=True)
-class Exploring:
-    """Box actions get Gaussian noise of std `amount`; Discrete ones are random with that chance."""
-
-    policy: Policy
-    proposal: Proposal
-    amount: float
-
-    def start(self, batch: int) -> State:
-        return self.policy.start(batch)
-
-    def act(
-        self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
-    ) -> Decision:
-        decision, proposal = self.policy.act(carry, observation, executed, draws), self.proposal
-        chosen = proposal.from_actions(decision.action)[:, None]
-        around = proposal.with_spread(chosen, torch.zeros_like(chosen), self.amount, None)
-        noise = draws.stream("exploration").normal(1, 1, proposal.noise_size)
-        candidates = proposal.confine(proposal.draw(around, noise, "clipped"))
-        return decision._replace(action=proposal.to_actions(candidates)[:, 0, 0])

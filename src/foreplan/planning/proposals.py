@@ -79,6 +79,8 @@ class Gaussian(Proposal):
         return mean
 
     def with_spread(self, mean: Tensor, std: Tensor, floor: float, ceiling: float | None) -> Belief:
+        if not floor and ceiling is None:
+            return Belief(mean, std)
         highest = None if ceiling is None else ceiling * self.scale
         return Belief(mean, std.clamp(floor * self.scale, highest))
 

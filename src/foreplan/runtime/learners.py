@@ -1,12 +1,33 @@
-"""Saving and restoring a learner that is a network and a few named parts."""
+"""What agents' learners share: their first phase, and saving and restoring themselves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from torch import Tensor, nn
 
+from foreplan.core.protocols import Policy
 from foreplan.core.settings import section
 from foreplan.core.tensor_files import prefixed
+from foreplan.planning.exploring import RandomPolicy
+from foreplan.planning.proposals import Proposal
+from foreplan.runtime.agent import Collect
+
+
+class Schedule(Protocol):
+    @property
+    def random_episodes(self) -> int: ...
+
+    @property
+    def episodes_per_round(self) -> int: ...
+
+
+def collecting(
+    schedule: Schedule, round_index: int, proposal: Proposal, policy: Callable[[], Policy]
+) -> Collect:
+    """Random play in the first round, and `policy` from then on."""
+    if round_index == 0:
+        return Collect(schedule.random_episodes, lambda: RandomPolicy(proposal))
+    return Collect(schedule.episodes_per_round, policy)
 
 
 class Part(Protocol):
@@ -16,16 +37,26 @@ class Part(Protocol):
 
 
 class Resumable:
-    def __init__(self, network: nn.Module, parts: Mapping[str, Part]) -> None:
-        self._saved_network, self._saved_parts = network, parts
+    """Its state is named parts. A tensor among them must only ever change in place."""
+
+    def __init__(self, **parts: Part | nn.Module | Tensor) -> None:
+        self._saved: Mapping[str, Part | nn.Module | Tensor] = parts
 
     def snapshot(self) -> dict[str, Tensor]:
-        tensors = prefixed("network", self._saved_network.state_dict())
-        for name, part in self._saved_parts.items():
-            tensors |= prefixed(name, part.snapshot())
+        tensors = {}
+        for name, part in self._saved.items():
+            if isinstance(part, Tensor):
+                tensors[name] = part
+            else:
+                own = part.state_dict() if isinstance(part, nn.Module) else part.snapshot()
+                tensors |= prefixed(name, own)
         return tensors
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._saved_network.load_state_dict(section(snapshot, "network"))
-        for name, part in self._saved_parts.items():
-            part.restore(section(snapshot, name))
+        for name, part in self._saved.items():
+            if isinstance(part, Tensor):
+                part.copy_(snapshot[name])
+            elif isinstance(part, nn.Module):
+                part.load_state_dict(section(snapshot, name))
+            else:
+                part.restore(section(snapshot, name))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -67,12 +68,12 @@ def forecast(
 
 
 def _episode_length(run: Run) -> int:
-    """Decisions: as in the run's last collected episodes, or else the environment's limit."""
-    collected = [row for row in run.folder.read_metrics() if row["phase"] == "collect"]
-    if collected:
-        before = collected[-2]["decisions"] if len(collected) > 1 else 0
-        length: int = (collected[-1]["decisions"] - before) // len(collected[-1]["returns"])
-        return length
+    """Decisions: as in the run's last whole collected episodes, or else the environment's limit."""
+    rows: list[dict[str, Any]] = [{"decisions": 0}, *run.folder.read_metrics()]
+    for before, row in reversed([*pairwise(rows)]):
+        if row["phase"] == "collect" and "returns" in row:
+            length: int = (row["decisions"] - before["decisions"]) // len(row["returns"])
+            return length
     return most_decisions(run.settings.env)
 
 

@@ -11,7 +11,7 @@ from foreplan.core.errors import ForeplanError
 from foreplan.core.protocols import Policy
 from foreplan.envs.batch import EpisodeError
 from foreplan.runtime.parcels import Parcel, borrow_envs, unpack
-from foreplan.runtime.run import Run
+from foreplan.runtime.run import Run, batches
 from foreplan.study.design import Arm
 from foreplan.study.study_folder import Outcome
 
@@ -29,6 +29,13 @@ class Job:
 
     def __str__(self) -> str:
         return f"arm {self.arm.name!r} of {self.run_name}, episodes {list(self.episodes)}"
+
+
+def jobs_for(key: str, run_name: str, arm: Arm, seed: int, episodes: set[int]) -> list[Job]:
+    return [
+        Job(key, run_name, arm, seed, tuple(number for number in batch if number in episodes))
+        for batch in batches(arm.planner, episodes)
+    ]
 
 
 class Played(NamedTuple):

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 
 from foreplan.runtime.executors import Executor
 from foreplan.runtime.parcels import pack, release
-from foreplan.runtime.run import Run, batches
+from foreplan.runtime.run import Run
 from foreplan.study.design import Arm, Design
-from foreplan.study.playing import Job, play_job
+from foreplan.study.playing import Job, jobs_for, play_job
 from foreplan.study.study_folder import StudyFolder
 
 REPLAYED_EPISODE = 0
@@ -28,9 +28,7 @@ def pending_jobs(design: Design, folder: StudyFolder | None) -> list[Job]:
     for run in design.runs:
         for key, arm in {design.key(run, arm): arm for arm in reversed(design.arms)}.items():
             missing = {episode for episode in range(design.episodes) if lacks(key, episode)}
-            for batch in batches(arm.planner, missing):
-                episodes = tuple(episode for episode in batch if episode in missing)
-                jobs.append(Job(key, run.name, arm, design.seed, episodes))
+            jobs += jobs_for(key, run.name, arm, design.seed, missing)
         arm = replayed_arm(design)
         if lacks(key := design.key(run, arm), REPLAYED_EPISODE, replay=True):
             replays.append(Job(key, run.name, arm, design.seed, (REPLAYED_EPISODE,), replay=True))

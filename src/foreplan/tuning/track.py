@@ -11,10 +11,10 @@ import gymnasium as gym
 from foreplan.core.errors import WorkError
 from foreplan.core.files import write_versioned
 from foreplan.runtime.executors import Executor
-from foreplan.runtime.parcels import pack
-from foreplan.runtime.run import Run, batches
+from foreplan.runtime.parcels import Parcel, pack
+from foreplan.runtime.run import Run
 from foreplan.study.design import Arm
-from foreplan.study.playing import Job, play_job
+from foreplan.study.playing import Job, jobs_for, play_job
 from foreplan.study.study_folder import StudyFolder
 from foreplan.study.timing import Timing, time_decisions
 from foreplan.tuning.records import CONFIRMATION, FORMAT_VERSION, RECORD_FILE, Record
@@ -63,13 +63,12 @@ class Track:
         return played if len(played) == episodes else None
 
     def play(self, entries: Sequence[Entry], may_start: Callable[[], bool]) -> None:
-        jobs = {}
+        jobs: dict[Job, Parcel] = {}
         for arm, seed, episodes in entries:
             key = arm.key(self._subject, seed)
             missing = {n for n in range(episodes) if not self.study.has_outcome(key, n)}
-            for batch in batches(arm.planner, missing):
-                wanted = tuple(number for number in batch if number in missing)
-                jobs[Job(key, self._subject.name, arm, seed, wanted)] = self._parcel
+            own = jobs_for(key, self._subject.name, arm, seed, missing)
+            jobs |= dict.fromkeys(own, self._parcel)
         with closing(self._executor.map(play_job, [*jobs.items()], may_start)) as results:
             for job, played in results:
                 for episode, outcome in played.outcomes.items():

@@ -15,15 +15,16 @@ from foreplan.compute.hardware import Compute
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import ObservationSpace
 from foreplan.core.protocols import PlanningModel, Policy
-from foreplan.core.settings import Settings, section
+from foreplan.core.settings import Settings
 from foreplan.core.streams import generator, seeded_initialisation
-from foreplan.core.tensor_files import prefixed
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.optimiser import Optimiser
+from foreplan.planning.exploring import Exploring
 from foreplan.planning.planners import Planner
-from foreplan.planning.policy import Exploring, PlanningPolicy, RandomPolicy
+from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.proposals import proposal_for
 from foreplan.runtime.agent import Collect, Learn
+from foreplan.runtime.learners import Resumable, collecting
 
 _MOST_ROWS_SCORED = 10_000
 
@@ -71,23 +72,25 @@ class PETS:
         return PETSLearner(self)
 
 
-class PETSLearner:
+class PETSLearner(Resumable):
     def __init__(self, agent: PETS) -> None:
         self._agent, self._settings, self._model = agent, agent.settings, agent.network
         self._optimiser = Optimiser(self._model, 1e-8, None, agent.settings.weight_decay)
-        self._decisions_seen = 0
+        self._decisions_seen = torch.tensor(0)
+        super().__init__(
+            model=self._model, optimiser=self._optimiser, decisions_seen=self._decisions_seen
+        )
         self._samples = torch.empty(0, 0)
         self.rounds = agent.settings.rounds
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
         agent, settings = self._agent, self._settings
-        if round_index == 0:
-            collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
-        else:
-            collect = Collect(
-                settings.episodes_per_round,
-                lambda: Exploring(agent.policy(planner), agent.proposal, settings.exploration),
-            )
+        collect = collecting(
+            settings,
+            round_index,
+            agent.proposal,
+            lambda: Exploring(agent.policy(planner), agent.proposal, settings.exploration),
+        )
         choosing = [Learn(1, self.choose_members)] if settings.planning_members else []
         return collect, Learn(self._updates, self.update), *choosing
 
@@ -132,25 +135,13 @@ class PETSLearner:
         return {"held_out_error": best.mean()}
 
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
-        if store.decisions == self._decisions_seen:
+        if store.decisions == (seen := int(self._decisions_seen)):
             return
         model, device = self._model, self._agent.compute.device
-        steps = store.transitions(torch.arange(self._decisions_seen, store.decisions), device)
-        self._decisions_seen = store.decisions
+        steps = store.transitions(torch.arange(seen, store.decisions), device)
+        self._decisions_seen.fill_(store.decisions)
         model.has_seen_an_end |= steps.terminated.any()
         model.input_scale.absorb(model.inputs(steps.before, steps.actions))
         model.observation_scale.absorb(steps.after)
         if self._settings.standardise_targets:
             model.target_scale.absorb(model.targets(steps))
-
-    def snapshot(self) -> dict[str, Tensor]:
-        return {
-            **prefixed("model", self._model.state_dict()),
-            **prefixed("optimiser", self._optimiser.snapshot()),
-            "decisions_seen": torch.tensor(self._decisions_seen),
-        }
-
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._model.load_state_dict(section(snapshot, "model"))
-        self._optimiser.restore(section(snapshot, "optimiser"))
-        self._decisions_seen = int(snapshot["decisions_seen"])

@@ -15,15 +15,16 @@ from foreplan.compute.hardware import Compute
 from foreplan.core.actions import ActionSpace
 from foreplan.core.observations import ObservationSpace
 from foreplan.core.protocols import PlanningModel, Policy
-from foreplan.core.settings import Settings, section
+from foreplan.core.settings import Settings
 from foreplan.core.streams import seeded_initialisation
-from foreplan.core.tensor_files import prefixed
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.optimiser import Optimiser
+from foreplan.planning.exploring import Exploring
 from foreplan.planning.planners import Planner
-from foreplan.planning.policy import Exploring, PlanningPolicy, RandomPolicy
+from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.proposals import proposal_for
 from foreplan.runtime.agent import Collect, Learn
+from foreplan.runtime.learners import Resumable, collecting
 
 
 class PlaNet:
@@ -63,7 +64,7 @@ class PlaNet:
         return PlaNetLearner(self)
 
 
-class PlaNetLearner:
+class PlaNetLearner(Resumable):
     """Trains a copy of the agent's network. The agent acts with a running average of that copy."""
 
     def __init__(self, agent: PlaNet) -> None:
@@ -73,20 +74,25 @@ class PlaNetLearner:
         self._optimiser = Optimiser(self._model, settings.adam_epsilon, settings.gradient_clip)
         self._weights = [p.detach() for p in self._model.parameters()]
         self._averages = [p.detach() for p in agent.network.parameters()]
-        self._episodes_seen = 0
+        self._episodes_seen = torch.tensor(0)
+        super().__init__(
+            acting=agent.network,
+            learning=self._model,
+            optimiser=self._optimiser,
+            episodes_seen=self._episodes_seen,
+        )
         self.rounds = settings.rounds
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
         agent, settings = self._agent, self._settings
         if most := settings.collection_iterations:
             planner = planner.replace(iterations=min(planner.iterations, most))
-        if round_index == 0:
-            collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
-        else:
-            collect = Collect(
-                settings.episodes_per_round,
-                lambda: Exploring(agent.policy(planner), agent.proposal, settings.exploration),
-            )
+        collect = collecting(
+            settings,
+            round_index,
+            agent.proposal,
+            lambda: Exploring(agent.policy(planner), agent.proposal, settings.exploration),
+        )
         return collect, Learn(settings.updates_per_round, self.update)
 
     def update(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
@@ -108,29 +114,15 @@ class PlaNetLearner:
         return {name: term.detach() for name, term in terms.items()}
 
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
-        if self._episodes_seen == len(store):
+        if int(self._episodes_seen) == len(store):
             return
         model = self._model
-        for episode in store.since(self._episodes_seen):
+        for episode in store.since(int(self._episodes_seen)):
             model.has_seen_an_end |= episode.terminated
             if self._settings.standardise:
                 model.dynamics.reward_scale.absorb(episode.rewards[:, None])
                 for key, sense in model.senses.by_key.items():
                     sense.scale.absorb(sense.flatten(episode.observations[key]))
-        self._episodes_seen = len(store)
+        self._episodes_seen.fill_(len(store))
         for acting, learning in zip(self._agent.network.buffers(), model.buffers(), strict=True):
             acting.copy_(learning)
-
-    def snapshot(self) -> dict[str, Tensor]:
-        return {
-            **prefixed("acting", self._agent.network.state_dict()),
-            **prefixed("learning", self._model.state_dict()),
-            **prefixed("optimiser", self._optimiser.snapshot()),
-            "episodes_seen": torch.tensor(self._episodes_seen),
-        }
-
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._agent.network.load_state_dict(section(snapshot, "acting"))
-        self._model.load_state_dict(section(snapshot, "learning"))
-        self._optimiser.restore(section(snapshot, "optimiser"))
-        self._episodes_seen = int(snapshot["episodes_seen"])

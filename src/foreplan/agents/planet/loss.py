@@ -11,6 +11,7 @@ from foreplan.agents.planet.config import PlaNetSettings
 from foreplan.agents.planet.model import RSSM, features
 from foreplan.data.store import Windows
 from foreplan.nn.gaussian import Gaussian
+from foreplan.nn.masked import masked_mean
 
 _BURN_IN_WEIGHT = 0.02  # not zero, so that the shortest episodes still train the prior
 
@@ -50,22 +51,22 @@ def losses(
     for key, sense in model.senses.by_key.items():
         errors = _squared_errors(sense.decode(state.flatten(0, 1)), targets[key])
         size = targets[key].shape[1] if settings.observation_loss == "mean" else 1
-        terms[key] = _mean(errors.view(steps, batch), valid) / (2 * size)
+        terms[key] = masked_mean(errors.view(steps, batch), valid) / (2 * size)
     total = settings.observation_weight * sum(terms.values())
 
     rewards = dynamics.reward_scale(windows.rewards[..., None])
     reward_errors = (dynamics.reward_head(state[1:]) - rewards)[..., 0]
-    terms["reward"] = _mean(reward_errors.square() / 2, valid[1:])
+    terms["reward"] = masked_mean(reward_errors.square() / 2, valid[1:])
     total = total + settings.reward_weight * terms["reward"]
 
     prior = dynamics.prior(path.belief)
     kl = path.posterior.kl(prior)
-    terms["kl"] = _mean(kl, valid)
+    terms["kl"] = masked_mean(kl, valid)
     # Early in a window the belief knows no velocity yet, but the recorded action hints at it. A
     # prior trained there learns to read actions as evidence, and then understates their effect.
     burning_in = torch.arange(steps, device=kl.device)[:, None] < settings.kl_burn_in
     penalties = kl.clamp(min=settings.free_nats) * torch.where(burning_in, _BURN_IN_WEIGHT, 1)
-    total = total + settings.kl_weight * kl_factor * _mean(penalties, valid)
+    total = total + settings.kl_weight * kl_factor * masked_mean(penalties, valid)
 
     if can_end:
         logits, ended = (
@@ -73,7 +74,7 @@ def losses(
             windows.terminated.float(),
         )
         surprise = F.binary_cross_entropy_with_logits(-logits, ended, reduction="none")
-        terms["continuation"] = _mean(surprise, valid[1:])
+        terms["continuation"] = masked_mean(surprise, valid[1:])
         total = total + settings.continuation_weight * terms["continuation"]
 
     if len(noise) > 2:
@@ -108,7 +109,7 @@ def _overshooting(
         latent = prior.sample(noise[distance, distance:])
         if distance >= 2:
             kl = Gaussian(mean[distance:], std[distance:]).kl(prior)
-            penalties.append(_mean((kl - free_nats).clamp(min=0), valid[distance:]))
+            penalties.append(masked_mean((kl - free_nats).clamp(min=0), valid[distance:]))
     return torch.stack(penalties).mean()
 
 
@@ -128,7 +129,3 @@ class _SquaredErrors(torch.autograd.Function):
 
 
 _squared_errors: Callable[[Tensor, Tensor], Tensor] = _SquaredErrors.apply
-
-
-def _mean(values: Tensor, valid: Tensor) -> Tensor:
-    return torch.where(valid, values, 0).sum() / valid.sum().clamp(min=1)

@@ -12,8 +12,9 @@ from foreplan.core.observations import ObservationSpace
 from foreplan.core.protocols import PlanningModel, Policy
 from foreplan.core.settings import Settings
 from foreplan.core.streams import seeded_initialisation
+from foreplan.planning.exploring import Exploring
 from foreplan.planning.planners import Planner, PolicyAlone
-from foreplan.planning.policy import Exploring, PlanningPolicy
+from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.proposals import proposal_for
 
 

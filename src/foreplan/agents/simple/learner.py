@@ -40,7 +40,7 @@ class SimPLeLearner(Resumable):
             "policy": Optimiser(network.policy, 1e-6, 0.5, betas=(0.85, 0.997)),
         }
         self._both = nn.ModuleDict({"acting": network, "learning": self._video})
-        super().__init__(self._both, self._optimisers)
+        super().__init__(network=self._both, **self._optimisers)
         self.rounds, self._history = settings.rounds, settings.frames - 1
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Phase]:

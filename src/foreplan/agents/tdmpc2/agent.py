@@ -17,15 +17,15 @@ from foreplan.core.actions import ActionSpace, BoxActions
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import ObservationSpace
 from foreplan.core.protocols import PlanningModel, Policy
-from foreplan.core.settings import Settings, section
+from foreplan.core.settings import Settings
 from foreplan.core.streams import seeded_initialisation
-from foreplan.core.tensor_files import prefixed
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.planners import Planner
-from foreplan.planning.policy import PlanningPolicy, RandomPolicy
+from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.proposals import proposal_for
 from foreplan.runtime.agent import Collect, Learn
+from foreplan.runtime.learners import Resumable, collecting
 
 _MOST_UPDATES_AT_ONCE = 50_000  # logs may hold millions of steps
 
@@ -66,7 +66,7 @@ class TDMPC2:
         return TDMPC2Learner(self)
 
 
-class TDMPC2Learner:
+class TDMPC2Learner(Resumable):
     def __init__(self, agent: TDMPC2) -> None:
         settings = self._settings = agent.settings
         self._agent, networks = agent, agent.network
@@ -80,17 +80,24 @@ class TDMPC2Learner:
             "policy": Optimiser(networks.policy, 1e-5, clip),
         }
         self._value_scale = torch.ones((), device=agent.compute.device)
-        self._episodes_seen = 0
+        self._episodes_seen = torch.tensor(0)
+        super().__init__(
+            networks=networks,
+            targets=self._targets,
+            value_scale=self._value_scale,
+            episodes_seen=self._episodes_seen,
+            **self._optimisers,
+        )
         self.rounds = settings.rounds
 
     def phases(self, round_index: int, planner: Planner) -> Sequence[Collect | Learn]:
         agent, settings = self._agent, self._settings
-        if round_index == 0:
-            collect = Collect(settings.random_episodes, lambda: RandomPolicy(agent.proposal))
-        else:
-            collect = Collect(
-                settings.episodes_per_round, lambda: agent.policy(planner, settings.exploration)
-            )
+        collect = collecting(
+            settings,
+            round_index,
+            agent.proposal,
+            lambda: agent.policy(planner, settings.exploration),
+        )
 
         def updates(store: EpisodeStore) -> int:
             fresh = store.lengths[-collect.episodes :].sum() if round_index else store.decisions
@@ -126,26 +133,8 @@ class TDMPC2Learner:
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
         networks = self._agent.network
         standardises = self._settings.observation_scaling == "standardise"
-        for episode in store.since(self._episodes_seen):
+        for episode in store.since(int(self._episodes_seen)):
             networks.has_seen_an_end |= episode.terminated
             if standardises and "vector" in episode.observations:
                 networks.encoder.scale.absorb(episode.observations["vector"])
-        self._episodes_seen = len(store)
-
-    def snapshot(self) -> dict[str, Tensor]:
-        return {
-            **prefixed("networks", self._agent.network.state_dict()),
-            **prefixed("targets", self._targets.state_dict()),
-            **prefixed("model", self._optimisers["model"].snapshot()),
-            **prefixed("policy", self._optimisers["policy"].snapshot()),
-            "value_scale": self._value_scale,
-            "episodes_seen": torch.tensor(self._episodes_seen),
-        }
-
-    def restore(self, snapshot: dict[str, Tensor]) -> None:
-        self._agent.network.load_state_dict(section(snapshot, "networks"))
-        self._targets.load_state_dict(section(snapshot, "targets"))
-        for name, optimiser in self._optimisers.items():
-            optimiser.restore(section(snapshot, name))
-        self._value_scale.copy_(snapshot["value_scale"])
-        self._episodes_seen = int(snapshot["episodes_seen"])
+        self._episodes_seen.fill_(len(store))

@@ -1,7 +1,5 @@
 """Controllers playing inside the model: a whole population and all its episodes as one batch."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
@@ -34,8 +32,11 @@ class Dream:
     """Holds M as it is now. All candidates meet the same starts and the same noise."""
 
     def __init__(self, network: Network, compute: Compute, rows: int, calls: int) -> None:
-        self._step: Callable[..., tuple[Tensor, ...]]
-        self._step, self._dtype = compute.inference(_Step(network), rows, calls), compute.dtype
+        step = _Step(network)
+        self._step, self._dtype = (
+            compute.inference(step, rows, calls),
+            compute.dtype_for(step, rows),
+        )
 
     @torch.no_grad()
     def returns(

@@ -36,7 +36,7 @@ class WorldModelsLearner(Resumable):
             "memory": Optimiser(network.memory, 1e-8, 1.0, clip_each=True),
         }
         self._evolution = Evolution(settings, network.controller.weights)
-        super().__init__(network, {**self._optimisers, "evolution": self._evolution})
+        super().__init__(network=network, evolution=self._evolution, **self._optimisers)
         self.rounds = settings.rounds
         # What follows from the weights and the episodes is made when first needed, never stored.
         self._latents: EpisodeStore | None = None

@@ -12,6 +12,7 @@ from foreplan.core.actions import ActionSpace
 from foreplan.data.store import Windows
 from foreplan.nn.gaussian import Gaussian
 from foreplan.nn.layers import LSTMCell, mlp
+from foreplan.nn.masked import masked_mean
 from foreplan.nn.scaling import ActionFeatures, Standardiser
 
 _LOG_STDS = -7, 1  # z is about standard normal; without bounds, a dream can run away
@@ -139,12 +140,14 @@ class Memory(nn.Module):
         )
         terms = {
             # Nothing follows an end, and some games draw no last frame.
-            "mixture": _mean(-mixture.log_density(latents[1:]).mean(-1), valid & ~ended),
-            "end": _mean(wrong_end, valid),
+            "mixture": masked_mean(-mixture.log_density(latents[1:]).mean(-1), valid & ~ended),
+            "end": masked_mean(wrong_end, valid),
         }
         total = terms["mixture"] + settings.end_weight * terms["end"]
         if settings.reward_head:
-            terms["reward"] = _mean((reward - self.reward_scale(windows.rewards)).square(), valid)
+            terms["reward"] = masked_mean(
+                (reward - self.reward_scale(windows.rewards)).square(), valid
+            )
             total = total + settings.reward_weight * terms["reward"]
         return {"total": total, **terms}
 
@@ -152,7 +155,3 @@ class Memory(nn.Module):
 def draw_latents(posteriors: Tensor, source: torch.Generator) -> Tensor:
     posterior = Gaussian(*posteriors.chunk(2, -1))
     return posterior.sample(torch.empty_like(posterior.mean).normal_(generator=source))
-
-
-def _mean(values: Tensor, counted: Tensor) -> Tensor:
-    return torch.where(counted, values, 0).sum() / counted.sum().clamp(min=1)
