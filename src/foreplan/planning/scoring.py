@@ -11,7 +11,6 @@ from foreplan.planning.planners import Planner
 from foreplan.planning.proposals import Proposal
 
 _MOST_ROWS = 8192  # of one episode, in the model at once
-_MOST_STEPS_JUDGED_AT_ONCE = 32_768  # past this, calls cost little and the cache is too small
 
 _Rolled = tuple[State, Tensor, Tensor | None]  # the last state; rewards, continuations [time, row]
 
@@ -37,7 +36,7 @@ class RolloutScore:
     def _roll_out(self, model: PlanningModel, actions: Tensor) -> Tensor:
         episodes, count = actions.shape[:2]
         by_time = actions.flatten(0, 1).transpose(0, 1).contiguous()
-        few = len(by_time) * episodes * count <= _MOST_STEPS_JUDGED_AT_ONCE
+        few = len(by_time) * episodes * count <= _MOST_ROWS
         if model.two_part is not None and few and not torch.compiler.is_compiling():
             state, rewards, continuations = self._judged_at_once(model.two_part, by_time, count)
         else:
