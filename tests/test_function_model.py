@@ -79,8 +79,8 @@ def test_functions_may_change_their_arguments_in_place():
 @pytest.mark.parametrize(
     ("functions", "message"),
     [
-        ({"reward": lambda x, a, y: y.sum()}, r"reward returned shape \[\]; expected \[16\]"),
-        ({"reward": lambda x, a, y: y - y[:, 0]}, r"reward returned shape \[16, 16\]"),
+        ({"reward": lambda x, a, y: y.sum()}, r"reward returned shape \[\]; expected \[\d+\]"),
+        ({"reward": lambda x, a, y: y - y[:, 0]}, r"reward returned shape \[(\d+), \1\]"),
         ({"reward": lambda x, a, y: None}, "reward returned NoneType"),
         ({"reward": lambda x, a, y: "high"}, "reward returned str"),
         ({"reward": lambda x, a: x}, r"reward must take \(state, action, next_state\)"),

@@ -102,7 +102,8 @@ def test_planning_never_runs_the_decoder(line_run):
 def test_planning_starts_from_one_sample_or_one_per_candidate(line_run):
     def distinct_starts(start):
         run, latents = fp.load(line_run.path), []
-        run.agent.network.dynamics.register_forward_pre_hook(lambda _, x: latents.append(x[1]))
+        embed, size = run.agent.network.dynamics.embed, run.settings.agent.latent_size
+        embed.register_forward_pre_hook(lambda _, x: latents.append(x[0][:, :size]))
         run.policy(run.planner.replace(start=start)).act([1.0])
         return len(latents[0].unique(dim=0))
 

@@ -38,11 +38,15 @@ class Callback:
 
     def __call__(self, shape: tuple[int, ...], *arguments: Tensor, **extras: Tensor) -> Tensor:
         # Copies, because `state += action` is a natural thing to write.
-        named = {extra: extras[extra].clone() for extra in self.extras}
-        value = self.function(*[argument.clone() for argument in arguments], **named)
-        if type(value) is Tensor and value.shape == shape and value.dtype == torch.float32:
-            return value.to(arguments[0].device).detach()
-        return checked(self.name, value, shape, arguments[0]).float()
+        named = {extra: extras[extra].clone() for extra in self.extras} if self.extras else {}
+        value, like = self.function(*map(torch.clone, arguments), **named), arguments[0]
+        if (
+            type(value) is Tensor
+            and not value.requires_grad
+            and (value.shape, value.dtype, value.device) == (shape, torch.float32, like.device)
+        ):
+            return value
+        return checked(self.name, value, shape, like).float()
 
 
 def checked(name: str, value: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:

@@ -127,10 +127,10 @@ class MPC(Controller):
         """
         actions = describe_actions(space)
         self.planner = as_planner(planner)
-        settings = ComputeSettings(device="cpu", precision=fast or "fp32")
-        settings = settings.replace(compile="on") if compile else settings
-        compute = Compute(settings) if fast or compile else None
-        planning = as_planning_model(model, actions, compute, self.planner)
+        mode: Literal["on", "off"] = "on" if compile else "off"
+        compute = Compute(ComputeSettings(device="cpu", precision=fast or "fp32", compile=mode))
+        copies = self.planner if fast or compile else None
+        planning = as_planning_model(model, actions, compute, copies)
         policy = PlanningPolicy(planning, proposal_for(actions, CPU), self.planner)
         super().__init__(policy, _as_vector, actions)
 

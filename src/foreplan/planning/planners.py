@@ -46,7 +46,11 @@ class WarmStart(NamedTuple):
 
 def pick(candidates: Tensor, index: Tensor) -> Tensor:
     """candidates[e, index[e, k]], as [episode, k, time, size]."""
-    return candidates[torch.arange(len(index), device=index.device)[:, None], index]
+    episodes, count = candidates.shape[:2]
+    if episodes > 1:
+        index = index + torch.arange(0, episodes * count, count, device=index.device)[:, None]
+    picked = candidates.flatten(0, 1).index_select(0, index.flatten())
+    return picked.view(episodes, -1, *candidates.shape[2:])
 
 
 class Planner(Settings):

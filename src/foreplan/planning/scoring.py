@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from foreplan.core.protocols import PlanningModel, State, TwoPart, WorldModel
+from foreplan.core.protocols import Imagined, PlanningModel, State, TwoPart
 from foreplan.core.streams import Stream
 from foreplan.planning.planners import Planner
 from foreplan.planning.proposals import Proposal
 
 _MOST_ROWS = 8192  # of one episode, in the model at once
-
-_Rolled = tuple[State, Tensor, Tensor | None]  # the last state; rewards, continuations [time, row]
 
 
 @dataclass(frozen=True)
@@ -36,36 +34,36 @@ class RolloutScore:
     def _roll_out(self, model: PlanningModel, actions: Tensor) -> Tensor:
         episodes, count = actions.shape[:2]
         by_time = actions.flatten(0, 1).transpose(0, 1).contiguous()
-        few = len(by_time) * episodes * count <= _MOST_ROWS
-        if model.two_part is not None and few and not torch.compiler.is_compiling():
-            state, rewards, continuations = self._judged_at_once(model.two_part, by_time, count)
-        else:
-            state, rewards, continuations = self._step_by_step(model.world, by_time, count)
-        if model.terminal_value is not None:
-            last = model.terminal_value(state, self._noise(count))
-            rewards = torch.cat([rewards, last[None]])
-        return _total(rewards, continuations, self.planner.discount).view(episodes, count)
-
-    def _step_by_step(self, world: WorldModel, actions: Tensor, count: int) -> _Rolled:
         state, rewards, continuations = self._start(count), [], []
-        for action in actions.unbind():
-            state, reward, continuation = world.imagine(state, action, self._noise(count))
-            rewards.append(reward)
-            if continuation is not None:
+        at_once = _MOST_ROWS // (episodes * count)  # steps
+        if model.two_part is None or at_once < 2 or torch.compiler.is_compiling():
+            for action in by_time.unbind():
+                state, reward, continuation = model.world.imagine(state, action, self._noise(count))
+                rewards.append(reward)
                 continuations.append(continuation)
-        return state, torch.stack(rewards), torch.stack(continuations) if continuations else None
+        else:
+            for stretch in by_time.split(at_once):
+                state, reward, continuation = self._stretch(model.two_part, state, stretch, count)
+                rewards.append(reward)
+                continuations.append(continuation)
+        if model.terminal_value is not None:
+            rewards.append(model.terminal_value(state, self._noise(count)))
+        going_on = [each for each in continuations if each is not None]
+        return _total(rewards, going_on, episodes * count, self.planner.discount).view(
+            episodes, count
+        )
 
-    def _judged_at_once(self, model: TwoPart, actions: Tensor, count: int) -> _Rolled:
-        states, noises = [self._start(count)], []
+    def _stretch(self, model: TwoPart, state: State, actions: Tensor, count: int) -> Imagined:
+        """Several steps, judged in one call. Their rewards and continuations lie end to end."""
+        states, noises, rows = [state], [], actions.shape[1]
         for action in actions.unbind():
             noises.append(self._noise(count))
             states.append(model.advance(states[-1], action, noises[-1]))
         # An observed state may have parts at its end that imagined ones lack.
-        parts, (steps, rows) = [*map(torch.cat, zip(*states, strict=False))], actions.shape[:2]
+        parts = [*map(torch.cat, zip(*states, strict=False))]
         before, after = tuple(x[:-rows] for x in parts), tuple(x[rows:] for x in parts)
-        reward, going_on = model.judge(before, actions.flatten(0, 1), torch.cat(noises), after)
-        continuations = None if going_on is None else going_on.reshape(steps, rows)
-        return states[-1], reward.reshape(steps, rows), continuations
+        judged = model.judge(before, actions.flatten(0, 1), torch.cat(noises), after)
+        return Imagined(states[-1], *judged)
 
     def prior_candidates(self, proposal: Proposal) -> Tensor | None:
         """The planner's share of candidates from the model's own policy."""
@@ -91,18 +89,22 @@ class RolloutScore:
     def _noise(self, count: int) -> Tensor:
         size, scale = self.model.world.noise_size, self.planner.model_noise
         if scale == 0 or size == 0:
-            return torch.zeros(len(self.state[0]) * count, size, device=self.state[0].device)
+            return self.state[0].new_zeros(
+                (self.stream.episodes * count, size), dtype=torch.float32
+            )
         noise = self.stream.normal(count, size).flatten(0, 1)
         return noise if scale == 1 else noise * scale
 
 
-def _total(rewards: Tensor, continuations: Tensor | None, discount: float) -> Tensor:
+def _total(
+    rewards: list[Tensor], continuations: list[Tensor], rows: int, discount: float
+) -> Tensor:
     """Each reward counts by the chance of reaching its step. Always in float32."""
-    gains = rewards.float()
+    gains = torch.cat(rewards).view(-1, rows).float()
     if discount < 1:
         gains = gains * discount ** torch.arange(len(gains), device=gains.device)[:, None]
-    if continuations is not None:
-        reached = torch.cat([torch.ones_like(continuations[:1]), continuations])
+    if continuations:
+        reached = torch.cat([continuations[0].new_ones(rows), *continuations]).view(-1, rows)
         reached = reached[: len(gains)].float().cumprod(0)
         # Not a plain product: what a model makes up after the end may be NaN.
         ended = (reached == 0).cumsum(0) > 0

@@ -113,7 +113,7 @@ def _trace(
         spread,
         shift_squared.sqrt(),
         action_size,
-        clipped.sum((1, 2, 3)) / clipped[0].numel(),
+        clipped.sum((1, 2, 3), dtype=torch.int32) / clipped[0].numel(),
         after.scores[:, 0],
         torch.full_like(spread, clipped.shape[1] * particles * clipped.shape[2]),
     )
