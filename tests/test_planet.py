@@ -105,7 +105,7 @@ def test_planning_starts_from_one_sample_or_one_per_candidate(line_run):
         embed, size = run.agent.network.dynamics.embed, run.settings.agent.latent_size
         embed.register_forward_pre_hook(lambda _, x: latents.append(x[0][:, :size]))
         run.policy(run.planner.replace(start=start)).act([1.0])
-        return len(latents[0].unique(dim=0))
+        return len(latents[1].unique(dim=0))  # the first call only observes
 
     assert distinct_starts("shared") == 1
     assert distinct_starts("per_candidate") == line_run.planner.population
