@@ -122,3 +122,9 @@ def test_swings_up_the_real_pendulum():
     for _ in range(120):
         observation, *_ = env.step(policy.act(env.unwrapped.state))
     assert observation[0] > 0.99
+
+
+def test_dynamics_may_reuse_their_output():
+    output = torch.empty(SMALL.population, 1)
+    reusing = first_action(dynamics=lambda x, a: torch.add(x, a, out=output))
+    assert reusing == first_action(dynamics=lambda x, a: x + a)

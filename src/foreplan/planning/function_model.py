@@ -65,7 +65,8 @@ class FunctionModel:
 
     def _advance(self, state: State, action: Tensor, noise: Tensor) -> State:
         now, step = state[0], self._step(state)
-        after = self._dynamics(now.shape, now, action, step=step, noise=noise)
+        # A copy, since it is read after later steps, and the function may reuse its output.
+        after = self._dynamics(now.shape, now, action, step=step, noise=noise).clone()
         return (after, step + 1) if self._counts_steps else (after,)
 
     def _judge(
