@@ -113,15 +113,17 @@ def test_a_controller_holds_on_to_nothing(line_run):
         for _ in range(decisions):
             policy.act([1.0])
         gc.collect()
+        sys._clear_type_cache()  # it keeps some hundreds of the names that PyTorch looks up
         return tracemalloc.get_traced_memory()[0]
 
     policy = line_run.policy(fp.ICEM(horizon=2, population=20, iterations=1))
     tracemalloc.start()
     try:
-        before = held_after(100)
-        assert held_after(1000) - before < 16_000  # one object a decision would be more
+        held = [held_after(200) for _ in range(5)]
     finally:
         tracemalloc.stop()
+    # A leak grows in every stretch. What other threads allocate now and then does not.
+    assert min(np.diff(held)) < 200 * 16  # bytes; one object a decision would be more
 
 
 def test_acting_needs_no_extra_and_draws_nothing(line_run):
