@@ -69,7 +69,7 @@ class EnsembleWorld:
             return PlanningModel(self)
         two_part = TwoPart(
             lambda state, action, noise: self._advance(state[0], action, noise)[:1],
-            lambda state, action, noise, after: self._judge(state[0], action, after[0], after[0]),
+            lambda state, action, noise, after: self._judge(state[0], action, after[0]),
         )
         return PlanningModel(self, two_part=two_part)
 
@@ -91,7 +91,9 @@ class EnsembleWorld:
 
     def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
         after, outputs = self._advance(state[0], action, noise)
-        return Imagined((after,), *self._judge(state[0], action, after, outputs))
+        if self.model.reward is None:
+            return Imagined((after,), outputs[:, -1], self._continuation(after))
+        return Imagined((after,), *self._judge(state[0], action, after))
 
     def _advance(self, before: Tensor, action: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The next observation, and all that the members gave."""
@@ -103,15 +105,14 @@ class EnsembleWorld:
             after = self._redraw_particles(after, noise[:, -size:])
         return after, outputs
 
-    def _judge(
-        self, before: Tensor, action: Tensor, after: Tensor, outputs: Tensor
-    ) -> tuple[Tensor, Tensor | None]:
-        """`outputs` is read only where the reward is learned."""
-        model, rows = self.model, (len(action),)
-        reward = model.reward(rows, before, action, after) if model.reward else outputs[:, -1]
-        if model.terminated is not None:
-            return reward, 1 - model.terminated(rows, after).clamp(0, 1)
-        return reward, (-model.end_logit(after)).sigmoid() if self.can_end else None
+    def _judge(self, before: Tensor, action: Tensor, after: Tensor) -> tuple[Tensor, Tensor | None]:
+        assert self.model.reward is not None
+        return self.model.reward((len(after),), before, action, after), self._continuation(after)
+
+    def _continuation(self, after: Tensor) -> Tensor | None:
+        if self.model.terminated is not None:
+            return 1 - self.model.terminated((len(after),), after).clamp(0, 1)
+        return (-self.model.end_logit(after)).sigmoid() if self.can_end else None
 
     def _draw(self, inputs: Tensor, noise: Tensor) -> Tensor:
         size = self.model.output_size

@@ -1,6 +1,5 @@
 """PlaNet on the shared loops: collect with the planner, fit the model, and again."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -18,6 +17,7 @@ from foreplan.core.protocols import PlanningModel, Policy
 from foreplan.core.settings import Settings
 from foreplan.core.streams import seeded_initialisation
 from foreplan.data.store import EpisodeStore
+from foreplan.nn.averaging import Averaging
 from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.exploring import Exploring
 from foreplan.planning.planners import Planner
@@ -65,15 +65,12 @@ class PlaNet:
 
 
 class PlaNetLearner(Resumable):
-    """Trains a copy of the agent's network. The agent acts with a running average of that copy."""
-
     def __init__(self, agent: PlaNet) -> None:
         settings = self._settings = agent.settings
         self._agent = agent
-        self._model = copy.deepcopy(agent.network)
+        self._averaging = Averaging(agent.network, settings.weight_averaging)
+        self._model = self._averaging.learning
         self._optimiser = Optimiser(self._model, settings.adam_epsilon, settings.gradient_clip)
-        self._weights = [p.detach() for p in self._model.parameters()]
-        self._averages = [p.detach() for p in agent.network.parameters()]
         self._episodes_seen = torch.tensor(0)
         super().__init__(
             acting=agent.network,
@@ -110,7 +107,7 @@ class PlaNetLearner(Resumable):
             terms = losses(self._model, settings, windows, noise, can_end, kl_factor)
         learning_rate = settings.learning_rate * settings.final_learning_rate_factor**annealed
         self._optimiser.step(terms["total"], learning_rate)
-        torch._foreach_lerp_(self._averages, self._weights, 1 - settings.weight_averaging)
+        self._averaging.follow()
         return {name: term.detach() for name, term in terms.items()}
 
     def _notice_new_episodes(self, store: EpisodeStore) -> None:

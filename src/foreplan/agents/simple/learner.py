@@ -1,6 +1,5 @@
 """SimPLe's schedule: collect, fit the video model, run PPO on real steps and in the model."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -16,6 +15,7 @@ from foreplan.agents.simple.video_loss import window_losses
 from foreplan.compute.hardware import Compute
 from foreplan.core.protocols import Policy
 from foreplan.data.store import EpisodeStore, Windows
+from foreplan.nn.averaging import Averaging
 from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.planners import Planner
 from foreplan.runtime.agent import Collect, Learn, Phase
@@ -31,10 +31,8 @@ class SimPLeLearner(Resumable):
     ) -> None:
         settings = self._settings = network.settings
         self._network, self._compute, self._explore = network, compute, explore
-        # The agent acts and dreams with a running average of this copy.
-        self._video = copy.deepcopy(network.video)
-        self._weights = [weights.detach() for weights in self._video.parameters()]
-        self._averages = [weights.detach() for weights in network.video.parameters()]
+        self._averaging = Averaging(network.video, settings.weight_averaging)
+        self._video = self._averaging.learning
         self._optimisers = {
             "video": Optimiser(self._video, 1e-8, 1, kind=settings.optimiser, dtype=compute.dtype),
             "policy": Optimiser(network.policy, 1e-6, 0.5, betas=(0.85, 0.997)),
@@ -87,7 +85,7 @@ class SimPLeLearner(Resumable):
             terms = window_losses(settings, self._video, windows, weights, totals, updates, source)
         warmth = min((updates + 1) / (_RATE_WARM_UP * settings.warm_up_updates), 1)
         optimiser.step(terms.pop("total"), settings.learning_rate * pace * warmth)
-        torch._foreach_lerp_(self._averages, self._weights, 1 - settings.weight_averaging)
+        self._averaging.follow()
         return {name: term.detach() for name, term in terms.items()}
 
     @torch.no_grad()
