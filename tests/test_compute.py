@@ -29,9 +29,25 @@ def normal(*shape):
 def test_packed_layers_match_plain_ones(module):
     packed = copy.deepcopy(module)
     speed_up_linears(packed, torch.float32, rows=1000, pack=True)
-    assert sum(isinstance(layer, PackedLinear) for layer in packed) == 2
+    assert sum(isinstance(layer, PackedLinear) for layer in packed) == 3
     for rows in (1000, 3):
         assert torch.allclose(packed(normal(rows, 37)), module(normal(rows, 37)), atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [3, 1000])
+def test_a_users_module_may_pick_out_its_layers_and_hook_them(rows):
+    class Peeking(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = mlp(37, [201, 199], 3, "silu")
+            self.net[3].register_forward_hook(lambda layer, given, result: 2 * result)
+
+        def forward(self, x):
+            return torch.cat([self.net(x), self.net[0](x), self.net[:3](x), self.net[1](x)], 1)
+
+    module, x = Peeking().requires_grad_(False), normal(rows, 37)
+    fast = Compute(ComputeSettings(precision="fp32")).own(module, rows)
+    assert torch.allclose(fast(x), module(x), atol=1e-4)
 
 
 def test_bf16_is_close_and_leaves_the_module_alone(module):

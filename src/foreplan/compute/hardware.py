@@ -50,8 +50,7 @@ class Compute:
         self.precision = native if settings.precision == "auto" else settings.precision
         self._compile = settings.compile
         self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        # The compiler packs weights itself.
-        self._packs = settings.compile != "on" and _packing_pays(self.device)
+        self._can_pack = _packing_pays(self.device)
         keep_freed_memory()
 
     def inference(self, module: nn.Module, rows: int, calls: int) -> Callable[..., Any]:
@@ -64,19 +63,17 @@ class Compute:
         repays = self.precision == "bf16" and work >= _WORTH_COMPILING
         if not (self._can_compile and (repays or self._compile == "on")):
             return self.layerwise(module, rows)
-        snapshot = _frozen_copy(module)
-        speed_up_linears(snapshot, self.dtype_for(snapshot, rows), rows, pack=False)
-        return compiled(snapshot)
+        return compiled(self._speed_up(_frozen_copy(module), rows, compiling=True))
 
     def members(self, stack: StackedMLP, chosen: Tensor, rows: int) -> nn.Module:
         """A fast copy of the `chosen` members of a stack, each of which takes `rows` rows."""
         snapshot = stack.select(chosen).requires_grad_(False)
-        return speed_up_stack(snapshot, self.dtype_for(snapshot, rows), rows, self._packs)
+        pack = self._can_pack and self._compile != "on"
+        return speed_up_stack(snapshot, self.dtype_for(snapshot, rows), rows, pack)
 
     def layerwise(self, module: Module, rows: int) -> Module:
         """A fast copy, layer by layer, so that new weights or other row counts compile nothing."""
-        snapshot = _frozen_copy(module)
-        speed_up_linears(snapshot, self.dtype_for(snapshot, rows), rows, self._packs)
+        snapshot = self._speed_up(_frozen_copy(module), rows)
         if self._compile != "on":
             _shorten_lookups(snapshot)
         return snapshot
@@ -85,9 +82,16 @@ class Compute:
         """A fast copy of a user's module, whose other layers may not take bf16."""
         snapshot = _frozen_copy(module)
         if all(weights.dtype == torch.float32 for weights in snapshot.parameters()):
-            speed_up_linears(
-                snapshot, self.dtype_for(snapshot, rows), rows, self._packs, plain=True
-            )
+            self._speed_up(snapshot, rows, plain=True)
+        return snapshot
+
+    def _speed_up(
+        self, snapshot: Module, rows: int, compiling: bool = False, plain: bool = False
+    ) -> Module:
+        dtype = self.dtype_for(snapshot, rows)
+        # The compiler packs bf16 itself. It would send float32 to MKL, which is slower.
+        left_to_compiler = dtype == torch.bfloat16 and (compiling or self._compile == "on")
+        speed_up_linears(snapshot, dtype, rows, self._can_pack and not left_to_compiler, plain)
         return snapshot
 
     def dtype_for(self, module: nn.Module, rows: int) -> torch.dtype:

@@ -1,12 +1,13 @@
 """Linear layers for inference: in reduced precision, or packed for oneDNN."""
 
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-WORTH_PACKING = 2_000_000  # multiply-adds; below this, oneDNN's cost per call outweighs its speed
+_WORTH_PACKING = 900_000  # multiply-adds; below this, oneDNN's cost per call outweighs its speed
 _FUSED_ACTIVATIONS: dict[type[nn.Module], str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
 
 
@@ -34,13 +35,20 @@ class PackedLinear(_FastLinear):
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype, plain: bool, rows: int) -> None:
         super().__init__(layer, dtype, plain)
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
-        self.activation = "none"
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(self._weight, rows)
+        # In bf16 the plain product goes to oneDNN too, and reorders its weights every time.
+        self._fewest_inputs = _WORTH_PACKING // layer.out_features * (dtype == torch.float32)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self._dtype).contiguous()
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(
-            inputs, self._weight, self._bias, self.activation, [], ""
+    def forward(self, inputs: Tensor, activation: nn.Module | None = None) -> Tensor:
+        inputs = inputs.to(self._dtype)
+        outputs: Tensor
+        if inputs.numel() < self._fewest_inputs:  # at each call, since episodes come in batches
+            outputs = F.linear(inputs, self._weight, self._bias)
+            return outputs if activation is None else activation.forward(outputs)
+        weight = self._weight if torch.compiler.is_compiling() else self._packed
+        fused = "none" if activation is None else _FUSED_ACTIVATIONS[type(activation)]
+        outputs = torch.ops.mkldnn._linear_pointwise(
+            inputs.contiguous(), weight, self._bias, fused, [], ""
         )
         return outputs.float() if self._plain else outputs
 
@@ -50,30 +58,39 @@ def input_dtype(layer: nn.Module) -> torch.dtype:
 
 
 def speed_up_linears(
-    module: nn.Module,
-    dtype: torch.dtype,
-    rows: int,
-    pack: bool,
-    least: int = WORTH_PACKING,
-    plain: bool = False,
+    module: nn.Module, dtype: torch.dtype, rows: int, pack: bool, plain: bool = False
 ) -> None:
     """Replace, in place, every Linear layer inside `module`."""
     for parent in list(module.modules()):
-        for name, layer in list(parent.named_children()):
+        for name, layer in list(parent._modules.items()):
             # A subclass or a hook may compute something else.
-            if type(layer) is not nn.Linear or layer._forward_hooks or layer._forward_pre_hooks:
+            if type(layer) is not nn.Linear or _is_hooked(layer):
                 continue
-            # In bf16 the plain product goes to oneDNN too, and reorders its weights every time.
-            if pack and (dtype == torch.bfloat16 or rows * layer.weight.numel() >= least):
+            if pack:
                 setattr(parent, name, PackedLinear(layer, dtype, plain, rows))
             elif dtype != layer.weight.dtype:
                 setattr(parent, name, CastLinear(layer, dtype, plain))
-        if type(parent) is nn.Sequential:
+        if pack and type(parent) is nn.Sequential:
             _fuse_activations(parent)
 
 
+def _is_hooked(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks)
+
+
 def _fuse_activations(layers: nn.Sequential) -> None:
-    for index, (layer, following) in enumerate(pairwise(list(layers))):
-        if isinstance(layer, PackedLinear) and type(following) in _FUSED_ACTIVATIONS:
-            layer.activation = _FUSED_ACTIVATIONS[type(following)]
-            layers[index + 1] = nn.Identity()
+    """Only in a call of the whole, so that code which picks out a layer gets what it did."""
+    steps: list[Callable[[Tensor], Tensor]] = []
+    for layer in layers:
+        fusible = type(layer) in _FUSED_ACTIVATIONS and not _is_hooked(layer)
+        if fusible and steps and isinstance(steps[-1], PackedLinear):
+            steps[-1] = partial(steps[-1].forward, activation=layer)
+        else:
+            steps.append(layer)
+    layers.forward = partial(_in_turn, steps)  # type: ignore[method-assign]
+
+
+def _in_turn(steps: Sequence[Callable[[Tensor], Tensor]], input: Tensor) -> Tensor:
+    for step in steps:
+        input = step(input)
+    return input

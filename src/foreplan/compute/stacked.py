@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from foreplan.compute.linear import WORTH_PACKING, speed_up_linears
+from foreplan.compute.linear import speed_up_linears
+
+_WORTH_SEPARATING = 8_000_000  # multiply-adds in one member's largest product
 
 
 class StackedMLP(nn.Module):
@@ -56,22 +58,17 @@ class _MemberByMember(nn.Module):
                 own = {"weight": weight[index].T.contiguous(), "bias": bias[index, 0]}
                 layer.load_state_dict(own, assign=True)
                 layers += [layer.requires_grad_(False), stack.activation]
-            member.extend(map(copy.copy, layers[:-1]))  # type: ignore[operator]
+            member.extend(layers[:-1])  # type: ignore[operator]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = []
-        for member, own in zip(self.members, inputs, strict=True):
-            for layer in member.children():
-                own = layer.forward(own)  # calling a module costs a few percent more
-            outputs.append(own)
-        return torch.stack(outputs)
+        pairs = zip(self.members, inputs, strict=True)
+        return torch.stack([member.forward(own) for member, own in pairs])
 
 
 def speed_up_stack(stack: StackedMLP, dtype: torch.dtype, rows: int, pack: bool) -> nn.Module:
     """`rows` is each member's."""
-    if not pack or rows * max(w[0].numel() for w in stack.weights) < 4 * WORTH_PACKING:
+    if not pack or rows * max(w[0].numel() for w in stack.weights) < _WORTH_SEPARATING:
         return stack.to(dtype)
     members = _MemberByMember(stack)
-    # The narrow first layer too, whose activation then comes free.
-    speed_up_linears(members, dtype, rows, pack, least=0)
+    speed_up_linears(members, dtype, rows, pack)
     return members
