@@ -35,7 +35,7 @@ class Scripted:
 
     def act(self, carry, observation, executed, draws):
         action = self.actions[draws.decision % len(self.actions)]
-        return Decision((), torch.full((len(draws.seeds), 1), float(action)), {})
+        return Decision((), torch.full((len(draws.seeds), 1), float(action)))
 
 
 def start(name, seeds, actions=(0.0,), **options):

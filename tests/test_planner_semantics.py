@@ -17,7 +17,8 @@ from foreplan.planning.elites import resolve_elites
 from foreplan.planning.noise import colour
 from foreplan.planning.presets import PRESETS, revise
 from foreplan.planning.proposals import proposal_for
-from foreplan.planning.search import iterate, refits, search
+from foreplan.planning.search import iterate, search
+from foreplan.planning.trace import refits
 
 UNIT = Box(-1, 1, (1,))
 
@@ -37,7 +38,7 @@ def refit_to(actions, seed=0, kind=fp.CEM, **settings):
     injected = torch.tensor(actions).view(1, -1, 1, 1)
     iteration = partial(iterate, planner, proposal, lambda a: a[..., 0, 0], stream, injected)
     result = search(planner, proposal, iteration, stream)
-    return result.actions.item(), refits(result.trace[0])[0]
+    return result.actions.item(), refits(result.trace()[0])[0]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ class PlanningModel:
 class Decision(NamedTuple):
     carry: State
     action: Tensor
-    notes: dict[str, Tensor]  # each [batch, ...]; kept with the episode
+    # Each is [batch, ...], and kept with the episode. A controller asks only if its user does.
+    notes: Callable[[], dict[str, Tensor]] = dict
 
 
 class Policy(Protocol):

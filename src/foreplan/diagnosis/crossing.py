@@ -41,10 +41,10 @@ class _Relay:
         time, world = draws.decision, self.own.model.world
         if time >= len(self.earlier):
             policy = self.guest if time < len(self.earlier) + self.stretch else self.own
-            return policy.act(carry, observation, executed, draws)._replace(notes={})
+            return policy.act(carry, observation, executed, draws)._replace(notes=dict)
         noise = torch.zeros(1, world.noise_size, device=draws.device)
         state = world.observe(carry[2:], executed, observation, noise)
-        return Decision((*carry[:2], *state), self.earlier[time : time + 1].to(draws.device), {})
+        return Decision((*carry[:2], *state), self.earlier[time : time + 1].to(draws.device))
 
 
 def cross(run: Run, record: Record, episode: Episode, place: float) -> dict[str, float]:

@@ -9,7 +9,7 @@ from foreplan.core.errors import WorkError
 from foreplan.core.files import claim, require_ours
 from foreplan.data.csv_files import write_csv
 from foreplan.jobs.findings import Findings
-from foreplan.planning.search import Refit
+from foreplan.planning.trace import Refit
 from foreplan.report.study_report import write_study_report
 from foreplan.runtime.executors import Executor
 from foreplan.study.design import resolve_design

@@ -23,7 +23,8 @@ from foreplan.planning.planners import Planner
 from foreplan.planning.policy import PlanningPolicy
 from foreplan.planning.presets import as_planner
 from foreplan.planning.proposals import proposal_for
-from foreplan.planning.search import Refit, iterate, refits, search
+from foreplan.planning.search import iterate, search
+from foreplan.planning.trace import Refit, refits
 
 _WARM_UP_DECISIONS = 3  # the first has no warm start, and so other shapes
 
@@ -55,7 +56,7 @@ def optimize(
     stream = Draws([seed]).stream("candidates")
     iteration = partial(iterate, planner, proposal, score_episode, stream, None)
     result = search(planner, proposal, iteration, stream)
-    return Plan(result.actions[0], refits(result.trace[0]), planner)
+    return Plan(result.actions[0], refits(result.trace()[0]), planner)
 
 
 class Controller:
@@ -79,7 +80,7 @@ class Controller:
         self._decisions = 0
         self._carry = self._policy.start(1)
         self._executed: Tensor | None = None
-        self._notes: dict[str, Tensor] = {}
+        self._notes: Callable[[], dict[str, Tensor]] = dict
 
     def warm_up(self, observation: Any = None) -> None:
         """Pay now for compiling and first allocations. No later action changes."""
@@ -106,7 +107,8 @@ class Controller:
     @property
     def trace(self) -> list[Refit]:
         """The refits of the last decision."""
-        return refits(self._notes["trace"][0]) if "trace" in self._notes else []
+        notes = self._notes()
+        return refits(notes["trace"][0]) if "trace" in notes else []
 
 
 class MPC(Controller):

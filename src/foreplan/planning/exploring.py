@@ -23,7 +23,7 @@ class RandomPolicy:
     ) -> Decision:
         noise = draws.stream("random play").normal(1, 1, self.proposal.noise_size)
         candidates = self.proposal.confine(self.proposal.draw_uniform(noise))
-        return Decision((), self.proposal.to_actions(candidates)[:, 0, 0], {})
+        return Decision((), self.proposal.to_actions(candidates)[:, 0, 0])
 
 
 @dataclass(frozen=True)

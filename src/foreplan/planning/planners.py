@@ -125,7 +125,7 @@ class Planner(Settings):
     ) -> SearchState:
         scores, index = self._select(scores)
         # An elite with no finite score has no say, unless no elite has one.
-        logits = torch.where(scores.isfinite(), self.log_weights(scores), -math.inf)
+        logits = self.log_weights(scores).masked_fill(scores.isneginf(), -math.inf)
         weights = logits.softmax(-1).nan_to_num(1 / scores.shape[1]).float()
         return SearchState(state.belief, pick(candidates, index), scores, weights)
 
@@ -238,8 +238,8 @@ class Refitting(Planner):
             mean = torch.lerp(mean, old.mean, self.smoothing)
             std = torch.lerp(std**power, old.std**power, self.smoothing) ** (1 / power)
         new = proposal.with_spread(mean, std, self.min_std, self.max_std)
-        informed = state.scores[:, :1, None].isfinite()
-        return state._replace(belief=Belief(*map(torch.where, [informed] * 2, new, old)))
+        uninformed = state.scores[:, :1, None].isneginf()
+        return SearchState(Belief(*map(torch.where, [uninformed] * 2, old, new)), *state[1:])
 
     def _spread(self, deviations: Tensor, weights: Tensor) -> Tensor:
         if self.estimator == "biased":
@@ -275,8 +275,9 @@ class MPPI(Refitting):
         if self.elite_count < scores.shape[1]:
             return super()._select(scores)
         # All count, and sorting them would outlast a small model. Only the best moves to the front.
-        best, places = scores.argmax(1, True), torch.arange(scores.shape[1], device=scores.device)
-        index = torch.where(places == 0, best, torch.where(places == best, 0, places))
+        best = scores.argmax(1, True)
+        others = torch.arange(1, scores.shape[1], device=scores.device)
+        index = torch.cat([best, others * (others != best)], 1)
         return scores.gather(1, index), index
 
 

@@ -15,7 +15,8 @@ from foreplan.planning.planners import CEM, MPPI, Planner, PolicyAlone, SearchSt
 from foreplan.planning.proposals import Belief, Proposal
 from foreplan.planning.replay import Replay
 from foreplan.planning.scoring import RolloutScore
-from foreplan.planning.search import Iteration, Refit, SearchResult, iterate, search
+from foreplan.planning.search import Iteration, SearchResult, iterate, search
+from foreplan.planning.trace import Later, Refit
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class PlanningPolicy:
         if self.exploration:
             noise = self._exploration_noise(action.shape[1], draws)
             action = self.proposal.admit(torch.addcmul(action, result.spread[:, 0], noise))
-        return Decision((*result.warm, *state), action, {"trace": result.trace})
+        return Decision((*result.warm, *state), action, lambda: {"trace": result.trace()})
 
     def plan(
         self, state: State, warm: WarmStart | None, draws: Draws, model_noise: Stream
@@ -72,12 +73,12 @@ class PlanningPolicy:
 
     def _replayed_iteration(
         self, given: list[Tensor], streams: Sequence[Stream], index: int, state: SearchState
-    ) -> tuple[SearchState, Tensor]:
+    ) -> tuple[SearchState, Later]:
         assert self._replay is not None
         if type(self.planner) in (CEM, MPPI):  # they read only the belief, so one twin serves all
             index, state = 0, SearchState(state.belief, *[self.proposal.centre] * 3)
         flat = self._replay(index, [*state.belief, *state[1:], *given], streams)
-        return SearchState(Belief(*flat[:2]), *flat[2:5]), flat[5]
+        return SearchState(Belief(*flat[:2]), *flat[2:5]), lambda: flat[5]
 
     def _iteration_of_tensors(
         self, index: int, inputs: list[Tensor], streams: Sequence[Stream]
@@ -88,15 +89,14 @@ class PlanningPolicy:
         state, trace = iterate(
             self.planner, self.proposal, score, streams[0], injected, index, state
         )
-        return [*state.belief, *state[1:], trace]
+        return [*state.belief, *state[1:], trace()]
 
     def _follow_prior(self, carry: State, draws: Draws) -> Decision:
         assert self.model.prior is not None
         noise = self._exploration_noise(self.model.world.noise_size, draws)
         action = self.proposal.admit(self.model.prior(carry[2:], noise))
-        return Decision(
-            carry, action, {"trace": noise.new_zeros(len(noise), 0, len(Refit._fields))}
-        )
+        no_refits = len(noise), 0, len(Refit._fields)
+        return Decision(carry, action, lambda: {"trace": noise.new_zeros(no_refits)})
 
     def _exploration_noise(self, size: int, draws: Draws) -> Tensor:
         return draws.stream("exploration").normal(size) * self.exploration

@@ -1,5 +1,6 @@
 """Scoring action sequences by rolling them out in a world model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -34,46 +35,34 @@ class RolloutScore:
     def _roll_out(self, model: PlanningModel, actions: Tensor) -> Tensor:
         episodes, count = actions.shape[:2]
         by_time = actions.flatten(0, 1).transpose(0, 1).contiguous()
-        state, rewards, continuations = self._start(count), [], []
+        state, noise, rewards, continuations = self._start(count), self._noise(count), [], []
         at_once = _MOST_ROWS // (episodes * count)  # steps
         if model.two_part is None or at_once < 2 or torch.compiler.is_compiling():
             for action in by_time.unbind():
-                state, reward, continuation = model.world.imagine(state, action, self._noise(count))
+                state, reward, continuation = model.world.imagine(state, action, noise())
                 rewards.append(reward)
                 continuations.append(continuation)
         else:
             for stretch in by_time.split(at_once):
-                state, reward, continuation = self._stretch(model.two_part, state, stretch, count)
+                state, reward, continuation = _stretch(model.two_part, state, stretch, noise)
                 rewards.append(reward)
                 continuations.append(continuation)
         if model.terminal_value is not None:
-            rewards.append(model.terminal_value(state, self._noise(count)))
+            rewards.append(model.terminal_value(state, noise()))
         going_on = [each for each in continuations if each is not None]
         return _total(rewards, going_on, episodes * count, self.planner.discount).view(
             episodes, count
         )
 
-    def _stretch(self, model: TwoPart, state: State, actions: Tensor, count: int) -> Imagined:
-        """Several steps, judged in one call. Their rewards and continuations lie end to end."""
-        states, noises, rows = [state], [], actions.shape[1]
-        for action in actions.unbind():
-            noises.append(self._noise(count))
-            states.append(model.advance(states[-1], action, noises[-1]))
-        # An observed state may have parts at its end that imagined ones lack.
-        parts = [*map(torch.cat, zip(*states, strict=False))]
-        before, after = tuple(x[:-rows] for x in parts), tuple(x[rows:] for x in parts)
-        judged = model.judge(before, actions.flatten(0, 1), torch.cat(noises), after)
-        return Imagined(states[-1], *judged)
-
     def prior_candidates(self, proposal: Proposal) -> Tensor | None:
         """The planner's share of candidates from the model's own policy."""
         if self.model.prior is None or not (count := self.planner.policy_candidates):
             return None
-        state, actions = self._start(count), list[Tensor]()
+        state, noise, actions = self._start(count), self._noise(count), list[Tensor]()
         for _ in range(self.planner.horizon):
             if actions:
-                state = self.model.world.imagine(state, actions[-1], self._noise(count)).state
-            actions.append(proposal.admit(self.model.prior(state, self._noise(count))))
+                state = self.model.world.imagine(state, actions[-1], noise()).state
+            actions.append(proposal.admit(self.model.prior(state, noise())))
         return torch.stack(actions, 1).view(-1, count, len(actions), *actions[0].shape[1:])
 
     def _draw_model(self) -> PlanningModel:
@@ -83,17 +72,37 @@ class RolloutScore:
         needed = self.state if self.model.forget is None else self.model.forget(self.state)
         state = tuple(part.repeat_interleave(count, 0) for part in needed)
         if self.planner.start == "per_candidate" and self.model.resample is not None:
-            return self.model.resample(state, self._noise(count))
+            return self.model.resample(state, self._noise(count)())
         return state
 
-    def _noise(self, count: int) -> Tensor:
+    def _noise(self, count: int) -> Callable[[], Tensor]:
+        """Each call gives the noise of one step."""
         size, scale = self.model.world.noise_size, self.planner.model_noise
         if scale == 0 or size == 0:
-            return self.state[0].new_zeros(
-                (self.stream.episodes * count, size), dtype=torch.float32
-            )
-        noise = self.stream.normal(count, size).flatten(0, 1)
-        return noise if scale == 1 else noise * scale
+            shape = self.stream.episodes * count, size
+            zeros = self.state[0].new_zeros(shape, dtype=torch.float32)
+            return lambda: zeros.clone() if size else zeros
+
+        def draw() -> Tensor:
+            noise = self.stream.normal(count, size).flatten(0, 1)
+            return noise if scale == 1 else noise * scale
+
+        return draw
+
+
+def _stretch(
+    model: TwoPart, state: State, actions: Tensor, noise: Callable[[], Tensor]
+) -> Imagined:
+    """Several steps, judged in one call. Their rewards and continuations lie end to end."""
+    states, noises, rows = [state], [], actions.shape[1]
+    for action in actions.unbind():
+        noises.append(noise())
+        states.append(model.advance(states[-1], action, noises[-1]))
+    # An observed state may have parts at its end that imagined ones lack.
+    parts = [*map(torch.cat, zip(*states, strict=False))]
+    before, after = tuple(x[:-rows] for x in parts), tuple(x[rows:] for x in parts)
+    judged = model.judge(before, actions.flatten(0, 1), torch.cat(noises), after)
+    return Imagined(states[-1], *judged)
 
 
 def _total(

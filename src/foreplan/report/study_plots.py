@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from foreplan.planning.search import Refit
+from foreplan.planning.trace import Refit
 from foreplan.report.figures import COLOURS, log_axis, new_figure, shorten
 from foreplan.study.analysis import Analysis, ArmSummary
 from foreplan.study.elite_spread import SpreadRow

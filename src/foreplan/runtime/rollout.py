@@ -62,7 +62,7 @@ class Rollout:
         draws = Draws(self._seeds, len(self._actions), self._device)
         with torch.inference_mode():
             self._carry, action, notes = self._policy.act(self._carry, observation, executed, draws)
-        self._notes.append(notes)
+            self._notes.append(notes())
         return self._execute(action.cpu().clone())
 
     def snapshot(self) -> dict[str, Tensor]:

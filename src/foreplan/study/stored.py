@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foreplan.planning.search import Refit
+from foreplan.planning.trace import Refit
 from foreplan.study.analysis import Analysis, analyse
 from foreplan.study.design import Arm
 from foreplan.study.results import Results

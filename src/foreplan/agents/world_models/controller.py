@@ -94,4 +94,4 @@ class Wandering:
         stream = draws.stream("random play")
         changes = (stream.uniform(1) * self.hold < 1) | (executed is None)
         outputs = torch.where(changes, 2 * stream.uniform(self.controller.outputs) - 1, carry[0])
-        return Decision((outputs,), self.controller.to_action(outputs), {})
+        return Decision((outputs,), self.controller.to_action(outputs))
