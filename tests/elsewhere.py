@@ -68,6 +68,8 @@ def _run(op, args, kwargs):
     copies = op.overloadpacket in COPIES
     assert copies or not (from_far and from_near), f"{op} mixes devices"
     assert op is not aten.index.Tensor or isinstance(args[0], Far), "a far index into the host"
+    if op.overloadpacket is aten.native_layer_norm:
+        assert len({each.dtype for each in tensors}) == 1, f"{op} mixes precisions"
     if op.overloadpacket in WAITS or (copies and (from_near or not to_far)):
         waits.append(op)
     operations.append((op, [each for each in given if isinstance(each, int | float)]))
@@ -127,6 +129,7 @@ def elsewhere():
     stand_ins = {
         "torch.Generator": _Generator,
         "torch.tensor": lambda *given, device=None, **named: tensor(*given, **named).to(device),
+        "torch.__future__._overwrite_module_params_on_conversion": True,  # `.data =` skips `near`
         "torch.autocast": lambda *given, **named: nullcontext(),
         "torch.optim.adam._device_dtype_check_for_fused": lambda *given, **named: None,
         "torch.nn.utils.clip_grad._device_has_foreach_support": lambda device: True,

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from helpers import train_run
+from torch import nn
 
 import foreplan as fp
 from foreplan.compute.compilation import has_compiler
@@ -36,14 +37,15 @@ def test_packed_layers_match_plain_ones(module):
 
 @pytest.mark.parametrize("rows", [3, 1000])
 def test_a_users_module_may_pick_out_its_layers_and_hook_them(rows):
-    class Peeking(torch.nn.Module):
+    class Peeking(nn.Module):
         def __init__(self):
             super().__init__()
             self.net = mlp(37, [201, 199], 3, "silu")
             self.net[3].register_forward_hook(lambda layer, given, result: 2 * result)
 
         def forward(self, x):
-            return torch.cat([self.net(x), self.net[0](x), self.net[:3](x), self.net[1](x)], 1)
+            parts = [self.net(x), self.net[:3](x), self.net[1](x)]
+            return torch.cat(parts + [m(x) for m in self.net[:2] if isinstance(m, nn.Linear)], 1)
 
     module, x = Peeking().requires_grad_(False), normal(rows, 37)
     fast = Compute(ComputeSettings(precision="fp32")).own(module, rows)

@@ -37,6 +37,18 @@ def test_planet_learns_in_bf16(tmp_path):
     assert fp.evaluate(run).mean > -5
 
 
+@pytest.mark.parametrize("agent", ["planet", "tdmpc2"])
+def test_large_bf16_planners_outlive_each_others_graphs(agent, tmp_path):
+    norms = {"agent.layer_norm": True} if agent == "planet" else {}
+    run = train_run("Line", tmp_path, norms | {"compute.precision": "bf16"}, agent=agent)
+    planner = run.planner.replace(population=3000)
+    kept = run.policy(planner)
+    first = play(kept, run.make_env())
+    for _ in range(3):
+        assert np.allclose(play(run.policy(planner), run.make_env()), first)
+    assert np.allclose(play(kept, run.make_env()), first)
+
+
 def test_a_checkpoint_from_the_cpu_keeps_its_skill():
     run = fp.load(Path(__file__).parents[1] / "checkpoints/pets-cartpole")
     assert run.compute.device.type == "cuda"

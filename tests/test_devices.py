@@ -55,6 +55,17 @@ def test_a_decision_is_captured_whole_and_waits_only_at_its_ends(agent, env, tmp
         assert np.allclose([policy.act(observation) for _ in range(2)], actions, atol=1e-3)
 
 
+@every_agent
+def test_a_large_planner_decides_in_bf16(agent, tmp_path):
+    norms = {"agent.layer_norm": True} if agent == "planet" else {}
+    near = train_run("Mixed", tmp_path, norms, agent=agent, steps=0)
+    planner = searching(near, "cem").replace(population=3000, iterations=1, horizon=2)
+    task = near.make_env()
+    with elsewhere.elsewhere():
+        policy = fp.load(tmp_path, {"compute.precision": "bf16"}).policy(planner)
+        assert task.action_space.contains(policy.act(task.reset(seed=0)[0]))
+
+
 def test_the_other_commands_work_on_a_device(line_run, tmp_path):
     with elsewhere.elsewhere():
         run = fp.load(line_run.path)

@@ -1,6 +1,8 @@
 """CUDA graphs: all the kernels of a function in one launch."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -30,6 +32,21 @@ class Graphed:
             for _ in range(_WARM_UP_CALLS):
                 self._function(*arguments)
         main.wait_stream(side)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        with _apart_from_other_graphs(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             self._inputs, self._outputs = tree_leaves(arguments), self._function(*arguments)
         return graph
+
+
+@contextmanager
+def _apart_from_other_graphs() -> Iterator[None]:
+    """Freeing an old graph would break a capture, and take along a workspace that they share."""
+    collecting, clear_workspaces = gc.isenabled(), vars(torch._C)["_cuda_clearCublasWorkspaces"]
+    gc.collect()
+    gc.disable()
+    clear_workspaces()
+    try:
+        yield
+    finally:
+        clear_workspaces()
+        if collecting:
+            gc.enable()

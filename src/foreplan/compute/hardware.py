@@ -10,7 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from foreplan.compute.allocator import keep_freed_memory
-from foreplan.compute.compilation import allow_fusing, compiled, compiled_for_user, has_compiler
+from foreplan.compute.compilation import (
+    Fusible,
+    allow_fusing,
+    compiled,
+    compiled_for_user,
+    has_compiler,
+)
 from foreplan.compute.graphs import Graphed
 from foreplan.compute.linear import speed_up_linears
 from foreplan.compute.stacked import StackedMLP, speed_up_stack
@@ -92,6 +98,10 @@ class Compute:
         # The compiler packs bf16 itself. It would send float32 to MKL, which is slower.
         left_to_compiler = dtype == torch.bfloat16 and (compiling or self._compile == "on")
         speed_up_linears(snapshot, dtype, rows, self._can_pack and not left_to_compiler, plain)
+        if self.device.type != "cpu" and not plain:  # only the CPU norms bf16 with float32 weights
+            for layer in snapshot.modules():
+                if isinstance(layer, nn.LayerNorm | Fusible):
+                    layer.to(dtype)
         return snapshot
 
     def dtype_for(self, module: nn.Module, rows: int) -> torch.dtype:

@@ -11,17 +11,20 @@ _WORTH_PACKING = 900_000  # multiply-adds; below this, oneDNN's cost per call ou
 _FUSED_ACTIVATIONS: dict[type[nn.Module], str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
 
 
-class _FastLinear(nn.Module):
-    """With `plain`, it can stand in for any Linear layer: it has its fields, and gives float32."""
+class _FastLinear(nn.Linear):
+    """With `plain`, it can stand in for any Linear layer: it has its weights, and gives float32."""
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype, plain: bool) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # Linear's own would draw new weights
         self._dtype, self._plain = dtype, plain
+        self.in_features, self.out_features = layer.in_features, layer.out_features
         if plain:
-            self.in_features, self.out_features = layer.in_features, layer.out_features
             self.weight, self.bias = layer.weight, layer.bias
         self._weight = layer.weight.detach().to(dtype)
         self._bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, {self._dtype}"
 
 
 class CastLinear(_FastLinear):
@@ -41,16 +44,16 @@ class PackedLinear(_FastLinear):
 
     def forward(self, inputs: Tensor, activation: nn.Module | None = None) -> Tensor:
         inputs = inputs.to(self._dtype)
-        outputs: Tensor
         if inputs.numel() < self._fewest_inputs:  # at each call, since episodes come in batches
-            outputs = F.linear(inputs, self._weight, self._bias)
-            return outputs if activation is None else activation.forward(outputs)
+            outputs: Tensor = F.linear(inputs, self._weight, self._bias)
+            outputs = outputs if activation is None else activation.forward(outputs)
+            return outputs
         weight = self._weight if torch.compiler.is_compiling() else self._packed
         fused = "none" if activation is None else _FUSED_ACTIVATIONS[type(activation)]
-        outputs = torch.ops.mkldnn._linear_pointwise(
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(
             inputs.contiguous(), weight, self._bias, fused, [], ""
         )
-        return outputs.float() if self._plain else outputs
+        return product.float() if self._plain else product
 
 
 def input_dtype(layer: nn.Module) -> torch.dtype:

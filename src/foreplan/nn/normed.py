@@ -22,7 +22,7 @@ def _norm_mish(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if not torch.compiler.is_compiling():
         return F.mish(F.layer_norm(inputs, weight.shape, weight, bias))
     # In one kernel, x·tanh(softplus(x)) needs only one exponential.
-    normed = F.layer_norm(inputs.float(), weight.shape, weight, bias)
+    normed = F.layer_norm(inputs.float(), weight.shape, weight.float(), bias.float())
     raised = normed.clamp(max=20).exp()
     grown = raised * (raised + 2)
     return (normed * grown / (grown + 2)).to(inputs.dtype)
