@@ -130,6 +130,88 @@ def test_arrays_break_into_episodes_where_the_steps_do_not_join(line_npz, tmp_pa
         read(line_npz, env="Pendulum-v1")
 
 
+# Two episodes of a Gym loop: one reaches its goal, and one runs out of time.
+LOOP = {"obs": [0.0, 1, 2, 5, 6, 7, 8], "action": [0.5, -1, 1, 0, 0.25, 1, 0]}
+LOOP |= {"reward": [0, 0, 9, 0, 0, 0, 1], "step": [0, 1, 2, 0, 1, 2, 3]}
+GOAL, LIMIT = np.arange(7) == 2, np.arange(7) == 6
+
+
+@pytest.mark.parametrize("form", ["npz", "csv", "newest first"])
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"terminated": GOAL, "truncated": LIMIT},
+        {"terminal": GOAL, "episode_id": [1, 1, 1, 2, 2, 2, 2]},
+        {"is_terminal": GOAL, "is_last": GOAL | LIMIT},
+        {"dones": GOAL | LIMIT, "timeouts": LIMIT},
+        {"done": GOAL | LIMIT},
+        {"done": GOAL, "episode_starts": [1, 0, 0, 1, 0, 0, 0]},
+    ],
+)
+def test_every_way_to_mark_ends_reads_alike_and_keeps_the_goals_reward(tmp_path, marks, form):
+    columns, path = LOOP | marks | {"action_prob": np.ones(7)}, tmp_path / "a.csv"
+    if form == "npz":
+        np.savez(path := tmp_path / "a.npz", **columns)
+    else:
+        rows = np.stack([*columns.values()], 1)[:: 1 if form == "csv" else -1]
+        np.savetxt(path, rows, "%g", ",", header=",".join(columns), comments="")
+    settings, episodes = read(path)
+    assert sorted((e.rewards.tolist(), e.terminated, e.actions.shape) for e in episodes) == [
+        ([0, 0, 0], False, (3, 1)),
+        ([0, 9], True, (2, 1)),
+    ]
+    assert "action_prob" in settings.origin[-1]
+
+
+def test_an_arrays_role_can_be_named_and_first_rows_part_episodes(tmp_path):
+    np.savez(tmp_path / "a.npz", **LOOP, done=GOAL | LIMIT)
+    episodes = read(tmp_path / "a.npz", columns={"truncated": "done"})[1]
+    assert [episode.terminated for episode in episodes] == [False, False]
+    np.savez(
+        tmp_path / "a.npz", **LOOP | {"action": GOAL | np.roll(GOAL, 2)}, is_first=np.roll(GOAL, 1)
+    )
+    settings, episodes = read(tmp_path / "a.npz")
+    assert ([episode.decisions for episode in episodes], settings.actions.size) == ([2, 3], 2)
+
+
+@pytest.mark.parametrize("actions", [(40, 12, 1), (40, 12)])
+def test_episodes_side_by_side_are_not_read_as_steps(tmp_path, actions):
+    np.savez(tmp_path / "a.npz", obs=np.zeros((40, 13, 2)), action=np.zeros(actions))
+    with pytest.raises(fp.ForeplanError, match="several episodes side by side"):
+        read(tmp_path / "a.npz", reward=lambda x, a, after: after[:, 0])
+
+
+def test_named_columns_meet_an_environment_only_in_a_stated_order(tmp_path):
+    rows = "".join(f"{n},{-n},0,{n / 9},1\n" for n in range(5))
+    text, file = "state_y,state_x,state_z,action,reward\n" + rows, tmp_path / "a.csv"
+    with pytest.raises(fp.ForeplanError, match="list them in its order"):
+        read(file, text, env="Pendulum-v1")
+    with pytest.raises(fp.ForeplanError, match="sorted by name"):
+        read(file)[0].moved_to("Pendulum-v1")
+    stated = {"observation": "state_y,state_x,state_z"}
+    [episode] = read(file, env="Pendulum-v1", columns=stated)[1]
+    assert episode.observations["vector"][1].tolist() == [1, -1, 0]
+    [episode] = read(file, "obs_0,obs_next_0,action,reward\n1,2,0.5,0\n2,4,0.25,0")[1]
+    assert episode.observations["vector"].tolist() == [[1], [2], [4]]
+
+
+def test_a_fit_keeps_to_the_logged_actions_and_can_be_studied(tmp_path, capsys):
+    arrays = line_arrays()
+    np.savez(logs := tmp_path / "a.npz", **arrays | {"action": arrays["action"] / 4})
+    brief = {"preset": "tiny", "overrides": {"train.fit_rounds": 1, "train.fit_updates": 2}}
+    actions = fp.fit("pets", logs, tmp_path / "a", env=LINE, **brief).run.settings.actions
+    assert -0.25 <= actions.low[0] < -0.2 < 0.2 < actions.high[0] <= 0.25
+    fp.fit("pets", logs, tmp_path / "b", **brief)
+    spec = {"runs": [tmp_path / "b"], "episodes": 1, "grid": {"horizon": [2]}}
+    with pytest.raises(fp.ForeplanError, match="add env = "):
+        fp.run_study(spec, tmp_path / "study")
+    assert len(fp.run_study(spec | {"env": LINE}, tmp_path / "study").rows) == 1
+    assert cli(capsys, "dream", tmp_path / "b", "--set", f"env.id={LINE}")[0] == 0
+    with pytest.raises(fp.ForeplanError, match="no real episodes"):
+        fp.fit("world-models", logs, tmp_path / "c", overrides={"agent.fitness": "real"})
+    assert not (tmp_path / "c/settings.json").exists()
+
+
 def test_mbrl_libs_frames_follow_its_ranges(tmp_path):
     frames = np.random.default_rng(0).uniform(0, 256, (2, 9, 3, 16, 16)).astype(np.float32)
     arrays = {"action": np.linspace(-1, 1, 9)[:, None], "reward": np.arange(9.0)}

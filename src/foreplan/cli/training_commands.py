@@ -21,7 +21,7 @@ Names = Annotated[str | None, Option(help="In a CSV: the names of these columns,
 Name = Annotated[str | None, Option(help="In a CSV: the name of this column.")]
 Others = Annotated[
     list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="In a CSV: another column, as terminated=fault."),
+    Option("--column", metavar="ROLE=NAME", help="Another column or array, as terminated=fault."),
 ]
 RewardFunction = Annotated[
     str | None, Option(metavar="MODULE:NAME", help="Labels the logs' steps with rewards.")

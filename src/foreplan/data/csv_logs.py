@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreplan.core.errors import DataError
-from foreplan.core.settings import unknown
-from foreplan.data.csv_files import Decimal, Sheet, column_key, read_sheet
+from foreplan.data.csv_files import Decimal, Sheet, read_sheet
 from foreplan.data.logs import (
     ActionKind,
     Logs,
@@ -19,23 +18,20 @@ from foreplan.data.logs import (
     used_rows,
     with_breaks,
 )
+from foreplan.data.roles import (
+    FLAGS,
+    SORTED_BY_NAME,
+    VECTORS,
+    Columns,
+    Names,
+    episode_ends,
+    find_roles,
+    left_out,
+    named_roles,
+    require_single,
+    true_ends,
+)
 
-Columns = Mapping[str, str | Sequence[str]]
-"""The file's names for each role, as {"observation": ["angle", "speed"], "action": "volts"}."""
-
-_PART = r"(?:[_.\[(\d].*)?"
-_USUAL_NAMES = {
-    "observation": rf"(?:observations?|obs|states?){_PART}",
-    "next_observation": rf"next_?(?:observations?|obs|states?){_PART}",
-    "action": rf"(?:actions?|act){_PART}",
-    "reward": r"rewards?",
-    "episode": r"episode(?:_(?:id|index|number|no))?",
-    "terminated": r"terminated|terminals?|terminations?",
-    "truncated": r"truncated|truncations?|timeouts?",
-    "done": r"dones?",
-    "step": r"step|time_?step|time|t|time_?\(m?s\)|time_m?s",
-}
-_TAKE_MANY = "observation", "next_observation", "action"
 _YES, _NO = {"1", "1.0", "1,0", "true", "yes"}, {"", "0", "0.0", "0,0", "false", "no"}
 _LONGEST_PAUSE = 1.5  # times the usual time between rows
 _FEW_VALUES = 20
@@ -44,14 +40,18 @@ _FEW_VALUES = 20
 def read_csv_logs(
     path: Path, given: Columns, kind: ActionKind | None, decimal: Decimal | None
 ) -> Logs:
-    sheet, names = _find_columns(path, given)
+    sheet, names = _find_columns(path, named := named_roles(given))
+    sorted_anew = [_sort_parts(names[role]) for role in VECTORS if role not in named]
     order, is_last = _episode_order(sheet, names)
-    flags = {
-        role: _flags(sheet, names[role])[order] for role in ("terminated", "truncated", "done")
-    }
-    is_last = is_last | flags["terminated"] | flags["truncated"] | flags["done"]
-    order = _in_time_order(sheet, names["step"], order, is_last, decimal)
-    flags = {role: _flags(sheet, names[role])[order] for role in flags}
+    flags = {role: _flags(sheet, names[role][0]) for role in FLAGS if names[role]}
+    rows = np.arange(len(order))
+    times = _numbers(sheet, names["step"][0], rows, True, decimal) if names["step"] else None
+    if times is not None:
+        order = _oldest_first(order, is_last, times, bool(names["episode"]))
+    is_last = episode_ends({role: own[order] for role, own in flags.items()}, is_last)
+    if times is not None:
+        order = _in_time_order(sheet, names["step"][0], times, order, is_last)
+    terminated, notes = true_ends({role: own[order] for role, own in flags.items()}, is_last)
     used = used_rows(is_last, bool(names["next_observation"]))
 
     def numbers(role: str, needed: NDArray[np.bool_] | bool) -> NDArray[np.float64]:
@@ -63,54 +63,34 @@ def read_csv_logs(
         actions,
         numbers("reward", used)[:, 0] if names["reward"] else None,
         numbers("next_observation", True) if names["next_observation"] else None,
-        flags["terminated"],
+        terminated,
         is_last,
     )
     logs = as_logs(with_breaks(steps), kind or _evident_kind(names["action"], actions[used]))
-    logs.notes += [f"The {role} is: {', '.join(names[role])}." for role in _TAKE_MANY[::2]]
-    if unused := [name for name in sheet.columns if not any(name in own for own in names.values())]:
-        logs.notes.append(f"Columns left out: {', '.join(unused)}.")
-    if flags["done"].any() and not names["terminated"]:
-        logs.notes.append(
-            "`done` is read as a time limit. If it marks failures, name it as `terminated`."
-        )
+    orders = [f"The {role} is: {', '.join(names[role])}." for role in ("observation", "action")]
+    logs.notes += [*orders, *[SORTED_BY_NAME] * any(sorted_anew), *notes]
+    logs.notes += left_out(sheet.columns, names)
     return logs
 
 
-def _find_columns(path: Path, given: Columns) -> tuple[Sheet, dict[str, list[str]]]:
-    for role in given.keys() - _USUAL_NAMES.keys():
-        raise unknown("role of a column", role, _USUAL_NAMES)
-    named = {
-        role: [
-            column_key(n) for n in (own.split(",") if isinstance(own, str) else own) if n.strip()
-        ]
-        for role, own in given.items()
-    }
-    required = [name for own in named.values() for name in own]
-
-    def roles(header: Sequence[str]) -> dict[str, list[str]]:
-        free = [name for name in header if name not in required]
-        found = {
-            r: [n for n in free if re.fullmatch(usual, n)] for r, usual in _USUAL_NAMES.items()
-        }
-        return found | named
-
+def _find_columns(path: Path, named: Names) -> tuple[Sheet, Names]:
     def lacks(header: Sequence[str]) -> str | None:
         for role in ("observation", "action"):
-            if not roles(header)[role]:
+            if not find_roles(header, named, True)[role]:
                 return f"{role} column; name the columns with --{role} a,b"
         return None
 
-    sheet = read_sheet(path, required, lacks)
-    names = roles(list(sheet.columns))
-    names["step"] = sorted(names["step"], key=lambda name: "step" not in name)[:1]
-    for role, own in names.items():
-        if len(own) > 1 and role not in _TAKE_MANY:
-            raise DataError(f"{path.name} has several {role} columns ({', '.join(own)}); name one")
-        if role in _TAKE_MANY and role not in named:
-            # By name, so that moving a column does not change what the controller takes.
-            own.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name))
+    sheet = read_sheet(path, [name for own in named.values() for name in own], lacks)
+    names = find_roles(sheet.columns, named, True)
+    require_single(path.name, names, [role for role in names if role not in VECTORS])
     return sheet, names
+
+
+def _sort_parts(names: list[str]) -> bool:
+    """So that moving a column changes nothing. True if more than their numbers moved them."""
+    before = [re.sub(r"\d+", "", name) for name in names]
+    names.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name.replace("_next", "")))
+    return before != [re.sub(r"\d+", "", name) for name in names]
 
 
 def _episode_order(
@@ -131,25 +111,38 @@ def _episode_order(
     return order, np.append(np.diff(episode[order]) != 0, True)
 
 
+def _oldest_first(
+    order: NDArray[np.int64], is_last: NDArray[np.bool_], times: NDArray[np.float64], labelled: bool
+) -> NDArray[np.int64]:
+    """An end's flag means something only once the rows run forwards."""
+    if labelled:
+        return order[_by_time(times[order], is_last)]
+    # With no labels the time may start again in each episode, so only the direction is known.
+    return order[::-1] if np.sign(np.diff(times)).sum() < 0 else order
+
+
+def _by_time(times: NDArray[np.float64], is_last: NDArray[np.bool_]) -> NDArray[np.int64]:
+    return np.lexsort((times, np.append(0, is_last[:-1].cumsum())))
+
+
 def _in_time_order(
     sheet: Sheet,
-    name: list[str],
+    name: str,
+    times: NDArray[np.float64],
     order: NDArray[np.int64],
     is_last: NDArray[np.bool_],
-    decimal: Decimal | None,
 ) -> NDArray[np.int64]:
     """Sorts each episode by its step or time, and refuses a missing or a repeated row."""
-    if not name or is_last[:-1].all():
+    if is_last[:-1].all():
         return order
-    times = _numbers(sheet, name[0], order, True, decimal)
-    by_time = np.lexsort((times, np.append(0, is_last[:-1].cumsum())))
-    order, pauses, within = order[by_time], np.diff(times[by_time]), ~is_last[:-1]
+    order = order[_by_time(times[order], is_last)]
+    pauses, within = np.diff(times[order]), ~is_last[:-1]
     usual = np.median(pauses[within])
     if len(odd := np.flatnonzero(within & ((pauses <= 0) | (pauses > _LONGEST_PAUSE * usual)))):
         before, row = order[odd[0]], order[odd[0] + 1]
-        cells, fault = sheet.columns[name[0]], "a gap" if pauses[odd[0]] else "a repeat"
+        cells, fault = sheet.columns[name], "a gap" if pauses[odd[0]] else "a repeat"
         raise DataError(
-            f"{sheet.where(row)}, column {name[0]!r}: {fault}, from {cells[before]} to "
+            f"{sheet.where(row)}, column {name!r}: {fault}, from {cells[before]} to "
             f"{cells[row]}. Mend the rows, or start a new episode there in an episode column"
         )
     return order
@@ -172,11 +165,11 @@ def _numbers(
     return values
 
 
-def _flags(sheet: Sheet, name: list[str]) -> NDArray[np.bool_]:
-    cells = [cell.lower() for cell in sheet.texts(name[0])] if name else [""] * len(sheet.lines)
+def _flags(sheet: Sheet, name: str) -> NDArray[np.bool_]:
+    cells = [cell.lower() for cell in sheet.texts(name)]
     for row, cell in enumerate(cells):
         if cell not in _YES and cell not in _NO:
-            raise DataError(f"{sheet.where(row)}, column {name[0]!r}: {cell!r} is not 0 or 1")
+            raise DataError(f"{sheet.where(row)}, column {name!r}: {cell!r} is not 0 or 1")
     return np.array([cell in _YES for cell in cells])
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from foreplan.core.errors import DataError, SettingsError
 from foreplan.data.csv_files import Decimal
-from foreplan.data.csv_logs import Columns, read_csv_logs
+from foreplan.data.csv_logs import read_csv_logs
 from foreplan.data.logs import ActionKind, Logs
 from foreplan.data.minari_logs import find_dataset, read_minari_logs
 from foreplan.data.npz_logs import read_npz_logs
+from foreplan.data.roles import Columns
 
 _REPLAY_BUFFER = "replay_buffer.npz"
 
@@ -18,7 +19,7 @@ class LogFile:
     """A CSV file, an .npz, an mbrl-lib folder, or a Minari dataset's folder or id."""
 
     path: str | Path
-    columns: Columns = field(default_factory=dict)  # of a CSV, where they have other names
+    columns: Columns = field(default_factory=dict)  # or arrays, where they have other names
     action_kind: ActionKind | None = None  # where the logs leave it in doubt
     decimal: Decimal | None = None
 
@@ -28,10 +29,10 @@ class LogFile:
             path /= _REPLAY_BUFFER
         if path.is_file() and path.suffix.lower() != ".npz":
             return read_csv_logs(path, self.columns, kind, self.decimal)
-        if self.columns:
-            raise SettingsError(f"columns are named only for a CSV file, and {path} is none")
         if path.is_file():
-            return read_npz_logs(path, kind)
+            return read_npz_logs(path, self.columns, kind)
+        if self.columns:
+            raise SettingsError(f"columns are named only in a CSV or .npz, and {path} is neither")
         if (folder := find_dataset(path)) is not None:
             return read_minari_logs(folder)
         raise DataError(

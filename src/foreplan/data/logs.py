@@ -21,6 +21,10 @@ ActionKind = Literal["continuous", "discrete"]
 _MOST_CHOICES = 1000
 _LARGEST_FLOAT32 = 3.4e38
 _BOUND_TOLERANCE = 1e-3  # of the range, for rounding in the logs
+_LAST_REWARD_MOVED = (
+    "The logs have no next observation, so the reward on a row that ends the task counts for the "
+    "step before it."
+)
 
 
 class LoggedEpisode(NamedTuple):
@@ -75,15 +79,21 @@ def with_breaks(steps: Steps) -> Steps:
 
 
 def as_logs(steps: Steps, kind: ActionKind) -> Logs:
-    has_next, episodes = steps.next_observations is not None, []
+    has_next, episodes, notes = steps.next_observations is not None, [], []
+    if steps.rewards is not None and not has_next:
+        # A goal's reward or a crash's cost must not go with the step whose outcome is unknown.
+        rewards = steps.rewards.astype(float).ravel()
+        last = np.nan_to_num(rewards[1:], posinf=0, neginf=0) * steps.terminated[1:]
+        steps = steps._replace(rewards=rewards + np.append(last, 0))
+        notes += [_LAST_REWARD_MOVED] * bool(last.any())
     for first, end in pairwise([0, *(np.flatnonzero(steps.is_last) + 1)]):
         observations, stop = steps.observations[first:end], end if has_next else end - 1
         if steps.next_observations is not None:
             observations = np.concatenate([observations, steps.next_observations[end - 1 : end]])
         if stop > first:
-            rewards = None if steps.rewards is None else steps.rewards[first:stop]
+            paid = None if steps.rewards is None else steps.rewards[first:stop]
             ended = bool(steps.terminated[end - 1])
-            episodes.append(LoggedEpisode(observations, steps.actions[first:stop], rewards, ended))
+            episodes.append(LoggedEpisode(observations, steps.actions[first:stop], paid, ended))
     if not episodes:
         raise DataError(
             "no episode has two rows, so the logs hold no step; check the episode and end columns"
@@ -93,14 +103,14 @@ def as_logs(steps: Steps, kind: ActionKind) -> Logs:
     if is_image and steps.observations.dtype == np.uint8:
         observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
     taken = np.concatenate([episode.actions for episode in episodes])
-    return Logs(episodes, observation_space, _covered(taken, kind))
+    return Logs(episodes, observation_space, _covered(taken.astype(float), kind), notes)
 
 
 def _covered(actions: NDArray[Any], kind: ActionKind) -> gym.Space[Any]:
     """A controller stays within the actions that the logs show."""
     low, high = actions.min(0), actions.max(0)
     if kind == "continuous":
-        return gym.spaces.Box(low.astype(float), high.astype(float), dtype=np.float64)
+        return gym.spaces.Box(low, high, dtype=np.float64)
     if actions.shape[1] > 1 or (actions % 1).any() or high[0] - low[0] >= _MOST_CHOICES:
         raise DataError(f"discrete actions are one column of up to {_MOST_CHOICES} whole numbers")
     if len(np.unique(actions)) <= high[0] - low[0]:

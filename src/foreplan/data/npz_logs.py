@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foreplan.core.errors import DataError
+from foreplan.data.csv_files import column_key
 from foreplan.data.logs import (
     ActionKind,
     Logs,
@@ -18,29 +19,33 @@ from foreplan.data.logs import (
     used_rows,
     with_breaks,
 )
+from foreplan.data.roles import (
+    FLAGS,
+    VECTORS,
+    Columns,
+    Names,
+    episode_ends,
+    find_roles,
+    left_out,
+    named_roles,
+    require_single,
+    true_ends,
+)
 
 MOST_BYTES = 16_000_000_000  # unpacked
-_NAMES = {
-    "observation": ("observation", "observations", "obs"),
-    "next_observation": ("next_observation", "next_observations", "next_obs"),
-    "action": ("action", "actions"),
-    "reward": ("reward", "rewards"),
-    "episode": ("episode", "episodes"),
-    "terminated": ("terminated", "terminations", "terminals", "done", "dones"),
-    "truncated": ("truncated", "truncations", "timeouts"),
-    "ranges": ("trajectory_indices",),
-}
+_RANGES = "trajectory_indices"  # mbrl-lib's
 
 
-def read_npz_logs(path: Path, kind: ActionKind | None) -> Logs:
-    arrays = _read(path)
+def read_npz_logs(path: Path, given: Columns, kind: ActionKind | None) -> Logs:
+    arrays, unused = _read(path, named_roles(given))
     ranges = arrays.pop("ranges", np.empty(0))
+    _refuse_batches(path, arrays)
     rows = len(arrays["action"])
     if len(arrays["observation"]) == rows + 1 and "next_observation" not in arrays:
         seen = arrays["observation"]  # one episode, with the observation after its last action
         arrays |= {"observation": seen[:-1], "next_observation": seen[1:]}
     for role, values in arrays.items():
-        if len(values) != rows or (role in list(_NAMES)[3:] and values.size != rows):
+        if len(values) != rows or (role not in VECTORS and values.size != rows):
             raise DataError(
                 f"{path.name}: {role} has shape {list(values.shape)}, and there are {rows} "
                 "actions; every array needs one row per step"
@@ -50,10 +55,11 @@ def read_npz_logs(path: Path, kind: ActionKind | None) -> Logs:
         spans = [np.arange(first, min(end, rows)) for first, end in ranges.astype(int)]
         is_last = np.concatenate([span == span[-1] for span in spans if len(span)])
         arrays = {role: values[np.concatenate(spans)] for role, values in arrays.items()}
-    ends = [arrays.get(role, is_last & False).ravel() != 0 for role in ("terminated", "truncated")]
-    is_last |= ends[0] | ends[1]
+    flags = {role: arrays[role].ravel() != 0 for role in FLAGS if role in arrays}
+    is_last = episode_ends(flags, is_last)
     if "episode" in arrays:
         is_last[:-1] |= np.diff(arrays["episode"].ravel()) != 0
+    terminated, notes = true_ends(flags, is_last)
     used = used_rows(is_last, "next_observation" in arrays)
     for role, values in arrays.items():
         if (row := first_unusable(values, role == "observation" or used)) is not None:
@@ -65,23 +71,42 @@ def read_npz_logs(path: Path, kind: ActionKind | None) -> Logs:
         actions.reshape(len(actions), -1),
         arrays.get("reward"),
         None if following is None else _as_observations(following),
-        ends[0],
+        terminated,
         is_last,
     )
     evident: ActionKind = "continuous" if actions.dtype.kind == "f" else "discrete"
     # mbrl-lib adds noise to each frame that it stores, so only its ranges tell episodes apart.
-    return as_logs(steps if ranges.size else with_breaks(steps), kind or evident)
+    logs = as_logs(steps if ranges.size else with_breaks(steps), kind or evident)
+    logs.notes += [*notes, *unused]
+    return logs
 
 
-def _read(path: Path) -> dict[str, NDArray[Any]]:
+def _refuse_batches(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
+    """Shapes cannot tell [episode, time] from [time, environment], nor either from steps."""
+    seen, taken = arrays["observation"].shape, arrays["action"].shape
+    alike = len(seen) > 2 and len(taken) > 1 and taken[1] > 1 and seen[1] - taken[1] in (0, 1)
+    if alike and (len(taken) > 2 or "reward" not in arrays):
+        raise DataError(
+            f"{path.name}: observations of shape {list(seen)} and actions of shape {list(taken)} "
+            "look like several episodes side by side. Lay them end to end, one flat row per step, "
+            "and add an episode array"
+        )
+
+
+def _read(path: Path, named: Names) -> tuple[dict[str, NDArray[Any]], list[str]]:
+    """The arrays by role, and a note on the others."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
                 raise DataError(f"{path} unpacks to over the limit of {MOST_BYTES // 10**9} GB")
         with np.load(path, allow_pickle=False) as file:
-            keys = {key.lower(): key for key in file}
-            found = {role: [keys[n] for n in own if n in keys] for role, own in _NAMES.items()}
-            arrays = {role: np.atleast_1d(file[own[0]]) for role, own in found.items() if own}
+            keys = {column_key(key): key for key in file}
+            names = find_roles(keys, named, False)
+            names["step"], names["ranges"] = [], [_RANGES] * (_RANGES in keys)
+            require_single(path.name, names, names)
+            if absent := [name for own in names.values() for name in own if name not in keys]:
+                raise DataError(f"{path.name} has no array {absent[0]!r}; it has {list(keys)}")
+            arrays = {role: np.atleast_1d(file[keys[own[0]]]) for role, own in names.items() if own}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"cannot read {path} as plain NumPy arrays: {error}") from None
     for role in ("observation", "action"):
@@ -92,7 +117,7 @@ def _read(path: Path) -> dict[str, NDArray[Any]]:
     for role, values in arrays.items():
         if values.dtype.kind not in "biuf":
             raise DataError(f"{path.name}: {role} holds {values.dtype}, not numbers")
-    return arrays
+    return arrays, left_out(keys, names)
 
 
 def _as_observations(values: NDArray[Any]) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from foreplan.planning.control import Controller
 from foreplan.planning.planners import Planner
 from foreplan.report.run_report import held_out, summary
 from foreplan.runtime.fitting import Fitter, split
-from foreplan.runtime.from_logs import Reward, settings_and_episodes
+from foreplan.runtime.from_logs import Reward, settings_and_episodes, within_logged_actions
 from foreplan.runtime.open_loop import Curves
 from foreplan.runtime.run import Run, load
 from foreplan.runtime.run_folder import SETTINGS_FILE
@@ -58,7 +58,7 @@ def fit(
     settings, episodes = settings_and_episodes(
         agent, data, reward, env, False, preset, seed, overrides or {}, "Fitted to"
     )
-    parts = split(episodes, seed)
+    settings, parts = within_logged_actions(settings, episodes), split(episodes, seed)
     train_run(settings, out, lambda run: Fitter(run, budget, watch, parts))
     run = load(out)
     return Fit(run, held_out(run), report_run(run))

@@ -7,9 +7,9 @@ from random import Random
 from typing import NamedTuple
 
 from foreplan.core.episode import Episode
-from foreplan.core.errors import DataError
+from foreplan.core.errors import DataError, SettingsError
 from foreplan.envs.batch import GymBatch
-from foreplan.runtime.agent import Learn
+from foreplan.runtime.agent import Audition, Learn
 from foreplan.runtime.open_loop import Curves, curves, open_loop_errors, vector_units, watch
 from foreplan.runtime.run import Run
 from foreplan.runtime.training import Budget, Status, Trainer
@@ -58,6 +58,8 @@ class Fitter(Trainer):
         self, run: Run, budget: Budget, watch: Callable[[Status], None], logs: Split
     ) -> None:
         super().__init__(run, budget, watch, logs.training)
+        if any(isinstance(phase, Audition) for phase in self._learner.phases(0, run.planner)):
+            raise SettingsError("a fit plays no real episodes; set agent.fitness=dream")
         self._logs, self._units = logs, vector_units(logs.training)
         self._rounds = run.settings.train.fit_rounds
         self._keeps_last = run.agent.planning_model(run.planner).terminal_value is not None

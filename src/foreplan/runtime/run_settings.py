@@ -13,6 +13,7 @@ from foreplan.core.actions import ActionSpace, BoxActions, describe_actions
 from foreplan.core.errors import SettingsError
 from foreplan.core.observations import ObservationSpace
 from foreplan.core.settings import Settings, flatten, section, unknown
+from foreplan.data.roles import SORTED_BY_NAME
 from foreplan.envs.make import NO_SIMULATOR, EnvSettings, make_env, with_usual_repeat
 from foreplan.planning.presets import AnyPlanner, planner_keys, revise
 from foreplan.runtime.agent import agent_class
@@ -65,6 +66,11 @@ class RunSettings(Settings):
         own = self.actions
         if isinstance(own, BoxActions) and isinstance(offered, BoxActions):
             own = own.replace(shape=offered.shape, dtype=offered.dtype)
+        if fitted and SORTED_BY_NAME in self.origin:
+            raise SettingsError(
+                f"this run takes its logs' columns sorted by name, and {env_id} may give another "
+                "order; fit again with --observation and --action, in the environment's order"
+            )
         sizes = [(each.vector_size, each.image_channels) for each in (seen, self.observations)]
         if sizes[0] != sizes[1] or not own.within(offered):
             raise SettingsError(
@@ -96,6 +102,13 @@ def resolve_settings(
     stated = env.model_fields_set | section(asked, "env").keys()
     env = EnvSettings(**_revised({"env": env}, asked)["env"].model_dump(include=stated))
     recipe = agent_class(agent).recipe(preset, env)
+    if "agent.discount" in changes and recipe.planner.discount == dict(recipe.agent).get(
+        "discount"
+    ):
+        changes = {
+            "planner.discount": changes["agent.discount"],
+            **changes,
+        }  # they end on its values
     sections = _revised(recipe._replace(env=with_usual_repeat(recipe.env))._asdict(), changes)
     if spaces is None:
         with closing(make_env(sections["env"])) as probe:
