@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import train_run
+from helpers import same_weights, train_run
 from test_agent_contract import LEARNS
 
 import foreplan as fp
@@ -68,6 +68,19 @@ def test_a_round_collects_exactly_its_decisions(tmp_path):
     assert run.folder.read_metrics()[-1]["decisions"] == 46
 
 
+def test_a_round_that_has_passed_the_budget_is_finished_on_resuming(tmp_path):
+    def stop(status):
+        if status.simulator_steps > 15:
+            raise KeyboardInterrupt
+
+    changes = {"agent.decisions_per_round": 24, "agent.episodes_per_round": 1}
+    changes |= {"train.checkpoint_seconds": 0}
+    with pytest.raises(KeyboardInterrupt):
+        train("SeenLine", tmp_path / "a", changes, steps=5, watch=stop)
+    whole = train("SeenLine", tmp_path / "b", changes, steps=5)
+    assert same_weights(train("SeenLine", tmp_path / "a", changes, steps=5), whole)
+
+
 def rollouts(values, continuations, weights):
     """Three steps that each pay 1, of a policy with one action."""
     values, ones = torch.tensor(values).view(4, 1, 1), torch.ones(3, 1)
@@ -98,9 +111,11 @@ def test_trust_weighs_a_rollout_against_the_critic(trust, expected):
     assert ppo.advantages(played, 1, 1, trust).item() == expected
 
 
-def test_the_critics_returns_stop_at_an_end():
-    rewards, going_on = torch.tensor([[1.0, 1], [2, 2]]), torch.tensor([[1.0, 1], [1, 0]])
-    assert returns(rewards, going_on, torch.full((2,), 8.0), 0.5).tolist() == [[4, 2], [6, 2]]
+def test_the_critics_returns_stop_at_an_end_and_skip_padding():
+    rewards, ended = torch.tensor([[1.0, 1, 1], [2, 2, 2]]), torch.tensor([[0, 0, 0], [0, 1, 0]])
+    valid = torch.tensor([[1, 1, 1], [1, 1, 0]])
+    totals = returns(rewards, ended.bool(), valid.bool(), torch.full((3,), 8.0), 0.5)
+    assert totals.tolist() == [[4, 2, 5], [6, 2, 8]]
 
 
 def test_rewards_count_in_units_of_the_first_ones_seen():

@@ -105,6 +105,15 @@ def test_a_population_in_one_batch_equals_each_candidate_in_the_world_model(tmp_
     assert alive.max() < 1
 
 
+def test_the_default_recipe_keeps_a_vectors_numbers_in_its_latent(tmp_path):
+    brief = {"vae_updates": 300, "rnn_updates": 1, "generations": 0, "random_episodes": 16}
+    changes = {f"agent.{name}": value for name, value in (brief | {"rounds": 1}).items()}
+    run = train("Line", tmp_path, changes | {"train.evaluate_every": 0}, preset="fast")
+    vision, places = run.agent.network.vision, torch.linspace(-3, 3, 7)[:, None]
+    shown = vision.senses.show(vision({"vector": places}).mean)["vector"]
+    assert torch.allclose(shown, places, atol=0.3)
+
+
 def test_real_fitness_learns_and_counts_its_simulator_steps(tmp_path):
     changes = {"agent.generations": 25, "agent.initial_std": 0.5, "agent.controller_inputs": "z"}
     run = train("Line", tmp_path, REAL | changes | {"agent.vae_updates": 200})

@@ -124,7 +124,7 @@ class Trainer:
                 return False
         if steps is None and minutes is None:
             return under_way or progress.round < self._rounds
-        return steps is None or progress.simulator_steps < steps or progress.phase > 0
+        return steps is None or progress.simulator_steps < steps or under_way
 
     def _do_round(self, envs: GymBatch) -> None:
         progress = self._progress

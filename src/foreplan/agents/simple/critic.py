@@ -32,9 +32,9 @@ class Critic(nn.Module):
         return maps, outputs[:, :1] + _ACTION_GAIN * effects
 
 
-def returns(rewards: Tensor, continuations: Tensor, last_value: Tensor, discount: float) -> Tensor:
-    """[T, B]: from each step of a window to its end, and then `last_value`."""
-    totals = [last_value]
-    for reward, continuation in zip(rewards.flip(0), continuations.flip(0), strict=True):
-        totals.append(reward + discount * continuation * totals[-1])
+def returns(rewards: Tensor, ended: Tensor, valid: Tensor, last: Tensor, discount: float) -> Tensor:
+    """[T, B]: from each step of a window to its last valid one, and then the value `last`."""
+    factors, totals = torch.where(valid, discount * ~ended, 1), [last]
+    for reward, factor in zip((rewards * valid).flip(0), factors.flip(0), strict=True):
+        totals.append(reward + factor * totals[-1])
     return torch.stack(totals[:0:-1])

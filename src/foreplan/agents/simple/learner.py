@@ -94,8 +94,8 @@ class SimPLeLearner(Resumable):
         last = windows.observations["image"][-settings.frames :]
         with self._compute.training():
             value = self._network(frames.stacks(frames.from_images(last))[0]).value
-        rewards, going_on = windows.rewards * windows.valid[1:], (~windows.terminated).float()
-        return returns(rewards, going_on, value, settings.discount)
+        valid = windows.valid[1:]
+        return returns(windows.rewards, windows.terminated, valid, value, settings.discount)
 
     def _learn_from_real_steps(
         self, pace: float, store: EpisodeStore, source: torch.Generator

@@ -29,6 +29,7 @@ class WorldModelsSettings(SensesSettings):
     # The VAE
     latent_size: PositiveInt = 32
     standardise: bool = False
+    vector_weight: PositiveFloat = 1.0  # on a vector's error; an image's has 1
     kl_weight: NonNegativeFloat = 1.0
     kl_floor: NonNegativeFloat = 0.5  # nats for each latent dimension
     vae_batch_size: PositiveInt = 100
@@ -113,6 +114,7 @@ _FAST: dict[str, Any] = {
     "patch_width": 256,
     "latent_size": 16,
     "standardise": True,
+    "vector_weight": 3000.0,  # a few numbers must outweigh the KL as an image's thousands do
     "kl_weight": 6.0,
     "kl_floor": 0.0,
     "vae_batch_size": 128,
@@ -203,6 +205,7 @@ _TINY: dict[str, Any] = {
     "patch_features": 8,
     "patch_width": 32,
     "latent_size": 4,
+    "vector_weight": 1.0,
     "kl_weight": 0.001,
     "vae_batch_size": 32,
     "vae_updates": 5,

@@ -30,6 +30,7 @@ class Vision(nn.Module):
         latent = posterior.sample(torch.empty_like(posterior.mean).normal_(generator=source))
         errors = [
             nn.functional.mse_loss(sense.decode(latent).float(), prepared[key], reduction="sum")
+            * (settings.vector_weight if key == "vector" else 1)
             for key, sense in senses.by_key.items()
         ]
         reconstruction = torch.stack(errors).sum() / len(latent)
