@@ -10,15 +10,22 @@ from gymnasium.spaces import flatten
 from helpers import cli, needs_suite, train_run
 
 import foreplan as fp
-from foreplan.core.streams import Draws
+from foreplan.core.files import read_versioned
+from foreplan.core.streams import CPU, Draws
+from foreplan.diagnosis import records
+from foreplan.diagnosis.conclusion import conclude
+from foreplan.diagnosis.crossing import _Relay
+from foreplan.diagnosis.records import Evidence, PlanCheck, Record
 from foreplan.diagnosis.simulator import Simulator
 from foreplan.envs.make import CONTINUOUS_CARTPOLE, EnvSettings, make_env
 from foreplan.envs.snapshots import snapshots_of
 from foreplan.planning.scoring import RolloutScore
+from foreplan.runtime.rollout import Rollout
 
 GOOD = {"planner.horizon": 4, "planner.population": 40, "planner.elites": "count:4"}
 STARVED = {"planner.horizon": 4, "planner.algorithm": "random-shooting", "planner.population": 1}
 SHORT = {"horizon": 4, "population": 80}
+CELLS = records.LEARNED, records.LEARNED_LARGE, records.TRUE, records.TRUE_LARGE
 
 
 def diagnose(tmp_path, model, planner, env="Restorable", large=SHORT):
@@ -45,10 +52,54 @@ def test_a_perfect_model_with_a_starved_planner_blames_the_planner(tmp_path):
         assert max(errors["model"]) < 1e-4 < 0.1 < min(errors["unchanged"])
 
 
-def test_a_perfect_model_with_a_good_planner_blames_neither(tmp_path):
-    found = diagnose(tmp_path, "true_line", GOOD, large=SHORT | {"population": 40, "iterations": 3})
-    assert found.limit in ("neither", "inconclusive")
-    assert abs(found.gains[1].difference) < 1e-3
+@pytest.fixture(scope="module")
+def perfect(tmp_path_factory):
+    same = SHORT | {"population": 40, "iterations": 3}
+    return diagnose(tmp_path_factory.mktemp("perfect"), "true_line", GOOD, large=same)
+
+
+def test_a_perfect_model_with_a_good_planner_blames_neither(perfect):
+    assert perfect.limit in ("neither", "inconclusive")
+    assert abs(perfect.gains[1].difference) < 1e-3
+
+
+def test_a_warm_planner_stays_warm_through_its_stretch(tmp_path):
+    # So narrow a search gets anywhere only by going on from its last plan.
+    narrow = {"planner.horizon": 4, "planner.initial_std": 0.05, "planner.warm_tail": "repeat"}
+    model = fp.FunctionModel(torch.add, lambda x, a, after: a[:, 0])
+    run = fp.adopt(model, "toy_envs:Restorable-v0", tmp_path, overrides=narrow)
+    [(_, episode)] = run.play(run.planner, 0, [0])
+    own = run.agent.policy(run.planner)
+    for horizon in (4, 6):
+        guest = run.agent.policy(run.planner.replace(horizon=horizon))
+        with closing(run.make_envs()) as envs:
+            relay = _Relay(episode.actions[:3], guest, 1, own)
+            rollout = Rollout(envs, relay, [episode.seed], CPU, most_decisions=5)
+            while not rollout.done:
+                rollout.step()
+        actions = rollout.finished[0].actions
+        assert actions[3:].min() > episode.actions[0] + 0.1
+        assert torch.equal(actions, episode.actions[:5]) == (horizon == 4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "limit"),
+    [
+        ({}, "neither"),
+        ({"terminated": True}, "inconclusive"),
+        ({"crossed": dict.fromkeys(CELLS, 100)}, "inconclusive"),
+        ({"crossed": dict.fromkeys(CELLS, 100), "decisions": 12}, "neither"),
+        ({"crossed": dict.fromkeys(CELLS[:2], 100)}, "inconclusive"),
+        ({"crossed": dict.fromkeys(CELLS[:2], 1)}, "model"),
+    ],
+)
+def test_a_verdict_claims_only_what_the_stretches_could_see(perfect, changes, limit):
+    record = read_versioned(perfect.report.parent / "diagnosis.json", 1, Record)
+    first = read_versioned(perfect.report.parent / "episodes/000000.json", 1, Evidence)
+    crossed = dict(zip(CELLS, [100, 100.1, 100, 100], strict=True))
+    hopeful = [PlanCheck(model_steps=1, predicted=0.5, realised=0)]
+    evidence = first.replace(**{"crossed": crossed, "decisions": 200, "plans": hopeful} | changes)
+    assert conclude(record, [evidence] * 8).limit == limit
 
 
 def test_a_corrupted_reward_head_of_a_trained_agent_is_found(tmp_path):
@@ -83,6 +134,7 @@ def test_the_command_runs_resumes_and_reports(tmp_path, capsys, agent, env):
     assert (cli(capsys, *command, *out)[1] == first) or env == "Flicker"
     assert cli(capsys, "report", tmp_path / "found")[0] == 0
     assert "seed was 0, now 1" in cli(capsys, *command, *out, "--seed", 1)[2]
+    assert "stretch was 2, now 3" in cli(capsys, *command, *out, "--stretch", 3)[2]
 
 
 @pytest.mark.parametrize(

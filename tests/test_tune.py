@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from helpers import cli, count_time, start_command, wait_until
+from helpers import cli, count_time, start_command, train_run, wait_until
 
 import foreplan as fp
 
@@ -79,3 +79,41 @@ def test_the_runs_own_planner_is_kept_where_none_is_cheaper(tmp_path):
     found = fp.tune(run)
     assert (found.planner, found.mean) == (run.planner, found.baseline_mean)
     assert found.verdict[0].startswith("Keep the run's own")
+
+
+def test_planners_that_fail_are_left_out_and_named(tmp_path):
+    short = WASTEFUL | {"planner.horizon": 4}
+    run = fp.adopt(
+        "user_functions:line_with_a_schedule", "toy_envs:Line-v0", tmp_path, overrides=short
+    )
+    found = fp.tune(run, margin=0.5, episodes=4)
+    assert found.model_steps < found.baseline_model_steps
+    assert max(each.planner.horizon for each in found.tried) <= 5
+    assert "IndexError" in found.verdict[-1]
+    spec = {"runs": [run.path], "episodes": 2, "grid": {"horizon": [2, 9]}}
+    with pytest.raises(fp.ForeplanError, match=r"arm 'horizon=9'.*IndexError"):
+        fp.run_study(spec, tmp_path / "study")
+    assert (tmp_path / "study/episodes.csv").read_text().count("horizon=2") == 2
+
+
+def test_a_shorter_search_keeps_the_choice_and_another_machine_times_anew(
+    tuned, tmp_path, monkeypatch
+):
+    run, found = tuned
+    folder = shutil.copytree(found.report.parent, tmp_path / "copy")
+    monkeypatch.setattr("foreplan.tuning.race._MOST_ROUNDS", 1)
+    again = fp.tune(run, folder, margin=0.5, episodes=6, minutes=1000)
+    assert (again.planner, again.tried) == (found.planner, found.tried)
+    monkeypatch.setattr("platform.node", lambda: "the controller")
+    moved = fp.tune(run, folder, margin=0.5, episodes=6, minutes=1000)
+    assert moved.baseline_decision_ms != found.baseline_decision_ms
+
+
+def test_a_budget_sets_planners_against_a_policy(tmp_path, monkeypatch):
+    monkeypatch.setattr("foreplan.tuning.race.ROUNDS", 1)
+    run = train_run("Line", tmp_path, {"env.max_steps": 4}, agent="world-models")
+    with pytest.raises(fp.ForeplanError, match="give a budget"):
+        fp.tune(run)
+    found = fp.tune(run, budget_ms=10_000, episodes=4)
+    assert found.baseline_mean == fp.evaluate(run, 4, found.confirmation_seed).mean
+    assert found.baseline_model_steps == 0 < min(each.planner.model_steps for each in found.tried)

@@ -54,3 +54,11 @@ STEP = Step()
 
 def neural_line():
     return fp.FunctionModel(STEP, _distance)
+
+
+def line_with_a_schedule():
+    """Its targets reach four steps past the end of an episode."""
+    targets = torch.zeros(16)
+    return fp.FunctionModel(
+        torch.add, lambda x, a, after, step: -(after[:, 0] - targets[step]).abs()
+    )

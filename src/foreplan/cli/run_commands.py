@@ -36,11 +36,13 @@ def dream(
     seed: Seed = 0,
     context: Annotated[int, Option(help="Observations that the model watches.")] = 5,
     horizon: Annotated[int, Option(help="Steps that it then imagines.")] = 20,
+    changes: Changes = None,
     as_json: AsJson = False,
 ) -> None:
     """What the model imagines beside what happened: a video, or curves for vectors."""
     with progress():
-        path = fp.dream(run, out, seed=seed, context=context, horizon=horizon)
+        loaded = fp.load(run, parsed(changes))
+        path = fp.dream(loaded, out, seed=seed, context=context, horizon=horizon)
     _print_path("dream", path, as_json)
 
 

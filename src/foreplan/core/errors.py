@@ -27,3 +27,8 @@ class DataError(ForeplanError):
 
 class WorkError(ForeplanError):
     """Some episodes could not be played. Those that finished are kept."""
+
+
+def cause_of(error: Exception) -> str:
+    """Our own messages stand alone. Others need their kind."""
+    return str(error) if isinstance(error, ForeplanError) else repr(error)

@@ -89,7 +89,13 @@ def conclude(record: Record, evidence: Sequence[Evidence]) -> Conclusion:
     margin = max(_LEAST_SHARE_OF_RETURN * abs(mean), _LEAST_SHARE_OF_BEST_GAIN * best_gain)
     open_loop = curves([each.errors for each in evidence])
     exploitation = _exploitation(evidence)
-    limit = _limit(gains, margin, TRUE not in cells and _is_fooled(exploitation))
+    horizons = (
+        np.mean([each.decisions for each in evidence]) / record.question.present.planner.horizon
+    )
+    is_fooled = TRUE not in cells and _is_fooled(exploitation, abs(mean) / max(float(horizons), 1))
+    limit = _limit(gains, margin, is_fooled)
+    if unseen := limit == "neither" and _may_miss_what_matters(record, evidence):
+        limit = "inconclusive"
     ranks = [float(np.mean(each.rank_agreements)) for each in evidence if each.rank_agreements]
     agreement = float(np.mean(ranks)) if ranks else None
 
@@ -108,6 +114,11 @@ def conclude(record: Record, evidence: Sequence[Evidence]) -> Conclusion:
         "is a part, its gain is scaled to the whole, and is a rough estimate.",
         f"A gain counts if it is significant and above {number(margin)}.",
     ]
+    if unseen:
+        notes.append(
+            "The stretches show no gain, but may miss the moments that end an episode or earn its "
+            "reward. Give a stretch as long as an episode."
+        )
     if not exploitation:
         notes.append("The environment does not repeat its episodes, so no plan could be checked.")
     return Conclusion(
@@ -135,11 +146,17 @@ def _gains(cells: dict[str, np.ndarray]) -> list[Gain]:
     ]
 
 
-def _is_fooled(exploitation: Sequence[Exploitation]) -> bool:
-    """With no simulator to compare with, only a gross gap is held against the model."""
+def _may_miss_what_matters(record: Record, evidence: Sequence[Evidence]) -> bool:
+    sampled = [each for each in evidence if each.decisions > record.stretch]
+    all_alike = all(len(set(each.crossed.values())) == 1 for each in sampled)
+    return bool(sampled) and (all_alike or any(each.terminated for each in sampled))
+
+
+def _is_fooled(exploitation: Sequence[Exploitation], usual: float) -> bool:
+    """With no simulator, only a gross gap counts: above the realised and the `usual` return."""
     if not exploitation or (interval := exploitation[-1].gap_interval) is None:
         return False
-    return interval[0] > abs(exploitation[-1].realised)
+    return interval[0] > max(abs(exploitation[-1].realised), usual)
 
 
 def _limit(gains: Sequence[Gain], margin: float, is_fooled: bool) -> Limit:

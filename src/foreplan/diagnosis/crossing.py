@@ -38,13 +38,26 @@ class _Relay:
     def act(
         self, carry: State, observation: Observation, executed: Tensor | None, draws: Draws
     ) -> Decision:
-        time, world = draws.decision, self.own.model.world
-        if time >= len(self.earlier):
-            policy = self.guest if time < len(self.earlier) + self.stretch else self.own
-            return policy.act(carry, observation, executed, draws)._replace(notes=dict)
-        noise = torch.zeros(1, world.noise_size, device=draws.device)
-        state = world.observe(carry[2:], executed, observation, noise)
-        return Decision((*carry[:2], *state), self.earlier[time : time + 1].to(draws.device))
+        time, takeover = draws.decision, len(self.earlier)
+        if time >= takeover - self.own.planner.horizon:  # so that a warm start is warm by then
+            policy = self.guest if takeover <= time < takeover + self.stretch else self.own
+            carry = _with_horizon(carry, policy.planner.horizon)
+            carry, action, _ = policy.act(carry, observation, executed, draws)
+        else:
+            world = self.own.model.world
+            noise = torch.zeros(1, world.noise_size, device=draws.device)
+            carry = *carry[:2], *world.observe(carry[2:], executed, observation, noise)
+        if time < takeover:
+            action = self.earlier[time : time + 1].to(draws.device)
+        return Decision(carry, action)
+
+
+def _with_horizon(carry: State, horizon: int) -> State:
+    """The last plans, cut short or with their last actions held."""
+    if not (length := carry[0].shape[1]):
+        return carry
+    times = torch.arange(horizon, device=carry[0].device).clamp(max=length - 1)
+    return *(plans.index_select(-2, times) for plans in carry[:2]), *carry[2:]
 
 
 def cross(run: Run, record: Record, episode: Episode, place: float) -> dict[str, float]:

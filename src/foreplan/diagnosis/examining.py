@@ -40,10 +40,10 @@ def large_search(run: Run, planner: Planner) -> Planner:
     return large
 
 
-def size_up(run: Run, question: Question, seconds: float, stretch: int | None) -> Record:
+def size_up(run: Run, question: Question, seconds: float) -> Record:
     """Unless it is given, choose the longest stretch that fits `seconds` of one core."""
     present, large, notes = question.present.planner, question.large, []
-    each = _SHARE_FOR_CROSSING * seconds / question.episodes
+    each, stretch = _SHARE_FOR_CROSSING * seconds / question.episodes, question.stretch
     with one_thread(), closing(run.make_env()) as env:
         learned = sum(time_decisions(run, p, env, 0.2).median_ms for p in (present, large)) / 1000
         has_snapshots = snapshots_of(env) is not None
@@ -119,6 +119,8 @@ def examine(case: Case, parcel: Parcel) -> Evidence:
             agreements = [prober.rank_agreement(t, states[t]) for t in ranked]
         return Evidence(
             total_reward=episode.total_reward,
+            decisions=episode.decisions,
+            terminated=episode.terminated,
             errors=errors,
             plans=plans,
             rank_agreements=[value for value in agreements if value is not None],

@@ -18,6 +18,8 @@ class Question(Settings):
     large: AnyPlanner
     episodes: int
     seed: int
+    stretch: int | None = None
+    minutes: float | None = None  # to choose a stretch by, where none is asked for
 
 
 class Record(Settings):
@@ -40,6 +42,8 @@ class Evidence(Settings):
     """From one episode."""
 
     total_reward: float
+    decisions: int = 1
+    terminated: bool = False
     errors: dict[str, ErrorCurve]
     plans: tuple[PlanCheck, ...]
     rank_agreements: tuple[float, ...]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from foreplan.core.actions import ActionSpace
-from foreplan.core.errors import EnvError
+from foreplan.core.errors import EnvError, cause_of
 from foreplan.core.observations import Observation, ObservationSpace, stack
 from foreplan.core.protocols import Transition
 from foreplan.envs.make import EnvSettings, make_env
@@ -78,10 +78,9 @@ class GymBatch:
             yield
         except Exception as error:
             when = f"decision {self._decisions}" if self._decisions else "the reset"
-            cause = error if isinstance(error, EnvError) else repr(error)
             failure = EpisodeError(
                 f"{self._settings.id} failed at {when} of the episode with seed "
-                f"{self._seeds[row]}: {cause}"
+                f"{self._seeds[row]}: {cause_of(error)}"
             )
             failure.seed = self._seeds[row]
             raise failure from error

@@ -48,19 +48,20 @@ def diagnose(
     require_range("minutes", minutes, 0.01, 100_000)
     require_range("stretch", stretch, 1, 1_000_000)
     executor, run = Executor(workers), as_run(run)
-    require_search(run)
+    require_search(run, "there is no search to diagnose")
     [subject], present = subjects_of([run]), resolve_arm("present", {}, {}, [run])
     larger = revise(large_search(run, run.planner), large or {})
     run.agent.policy(larger)  # refuses a planner that the agent cannot use
-    question = Question(run=subject, present=present, large=larger, episodes=episodes, seed=seed)
-    folder = folder_for(run, out, "diagnosis", [question.flat(), minutes, stretch])
+    sizes = {"episodes": episodes, "stretch": stretch, "minutes": None if stretch else minutes}
+    question = Question(run=subject, present=present, large=larger, seed=seed, **sizes)
+    folder = folder_for(run, out, "diagnosis", question.flat())
     with claim(folder, RECORD_FILE):
         if (folder / RECORD_FILE).exists():
             record = _read_record(folder)
             require_same(folder, record.question, question)
         else:
             cores = min(workers, episodes)
-            record = size_up(run, question, 60 * minutes * cores, stretch)
+            record = size_up(run, question, 60 * minutes * cores)
             write_versioned(folder / RECORD_FILE, FORMAT_VERSION, record)
         parcel = pack(run)
         cases = [Case(record, n) for n in range(episodes) if not _evidence(folder, n).exists()]

@@ -14,9 +14,12 @@ def require_range(name: str, value: float | None, least: float, most: float) -> 
         raise SettingsError(f"{name} must be from {least:,} to {most:,}, not {value}")
 
 
-def require_search(run: Run) -> None:
+def require_search(run: Run, consequence: str) -> None:
     if not run.planner.rollouts:
-        raise SettingsError("this planner does not search; set planner.algorithm to one that does")
+        raise SettingsError(
+            f"this run acts with its policy alone, so {consequence}. To look at a planner in "
+            "place of that policy, set planner.algorithm"
+        )
 
 
 def folder_for(run: Run, out: str | Path | None, job: str, request: Any) -> Path:

@@ -1,10 +1,14 @@
 """Tuning a run's planner."""
 
+import platform
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
+from foreplan.compute.hardware import platform_name
 from foreplan.core.errors import FolderError, WorkError
 from foreplan.core.files import claim, read_versioned
 from foreplan.jobs.requests import folder_for, require_range, require_same, require_search
@@ -14,7 +18,7 @@ from foreplan.report.tuning_report import write_tuning_report
 from foreplan.runtime.executors import Executor
 from foreplan.runtime.parcels import release
 from foreplan.runtime.run import Run, as_run
-from foreplan.study.design import resolve_arm, subjects_of
+from foreplan.study.design import digest, resolve_arm, subjects_of
 from foreplan.study.running import play_pending
 from foreplan.study.study_folder import StudyFolder
 from foreplan.tuning.confirming import Outcome, confirmation_design, judge
@@ -61,7 +65,8 @@ def tune(
     require_range("the margin", margin, 1e-9, 1e30)
     require_range("episodes", episodes, 4, MOST_EPISODES)
     executor, run = Executor(workers), as_run(run)
-    require_search(run)
+    if budget_ms is None:
+        require_search(run, "no planner is cheaper; give a budget to look for a better one")
     request = Request(
         run=subjects_of([run])[0],
         baseline=resolve_arm("baseline", {}, {}, [run]),
@@ -76,19 +81,29 @@ def tune(
             _read_record(folder) if (folder / RECORD_FILE).exists() else Record(request=request)
         )
         require_same(folder, record.request, request)
+        if record.machine != (machine := _machine(run)):  # the episodes still hold
+            record = Record(request=request, machine=machine)
         track = Track(run, env, folder, record, pool)
         if record.choice is None or record.minutes != minutes:
             limit = minutes and 60 * minutes - min(_SECONDS_TO_WRITE_UP, 6 * minutes)
             try:
-                track.save(choice=Race(track, limit, watch).run(), minutes=minutes)
+                choice = Race(track, limit, watch).run()
             finally:
                 release()
+            if record.choice is not None and len(record.choice.tried) > len(choice.tried):
+                choice = record.choice  # of a longer search
+            track.save(choice=choice, minutes=minutes)
         assert track.record.choice is not None
         design = confirmation_design(request, track.record.choice)
         track.study.freeze(design)
         if failures := play_pending(design, [run], track.study, pool, lambda share: None):
             raise WorkError(f"{failures[0]}. Finished work is kept: run the same command again")
         return write_up(folder)
+
+
+def _machine(run: Run) -> str:
+    threads, compiles = torch.get_num_threads(), run.settings.compute.compile
+    return digest([platform.node(), platform_name(), threads, compiles])
 
 
 def write_up(folder: Path) -> Tuning:

@@ -10,6 +10,7 @@ from foreplan.compute.hardware import Compute, Precision
 from foreplan.core.errors import SettingsError
 from foreplan.core.functions import source_digest
 from foreplan.core.settings import Settings, differences, unknown
+from foreplan.envs.make import NO_SIMULATOR
 from foreplan.planning.elites import EliteRatio
 from foreplan.planning.presets import FRESH_STARTS, AnyPlanner, revise, shareable
 from foreplan.runtime.run import Run, load
@@ -93,7 +94,9 @@ class Design(Settings):
 
 
 def resolve_design(spec: Spec, root: Path) -> tuple[Design, list[Run]]:
-    runs = [load(root / path.expanduser()) for path in spec.runs]
+    runs = [load(root / path.expanduser(), env=spec.env) for path in spec.runs]
+    if runs[0].settings.env.id == NO_SIMULATOR:
+        raise SettingsError('the run was fitted to logs and has no simulator; add env = "ID"')
     subjects = subjects_of(runs)
     changes = spec.changes_by_arm()
     arms = [

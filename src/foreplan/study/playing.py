@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from foreplan.compute.hardware import one_thread, platform_name
 from foreplan.core.episode import Episode
-from foreplan.core.errors import ForeplanError
+from foreplan.core.errors import cause_of
 from foreplan.core.protocols import Policy
 from foreplan.envs.batch import EpisodeError
 from foreplan.runtime.parcels import Parcel, borrow_envs, unpack
@@ -69,8 +69,8 @@ def play_job(job: Job, parcel: Parcel) -> Played:
             except EpisodeError as error:
                 played.failures.append(f"arm {job.arm.name!r} of {job.run_name}, {error}")
                 wanted.remove(error.episode)
-            except ForeplanError as error:
-                played.failures.append(f"{job}: {error}")
+            except Exception as error:  # a user's model may raise anything
+                played.failures.append(f"{job}: {cause_of(error)}")
                 break
     return played
 

@@ -66,6 +66,7 @@ class Hypothesis(Pair):
 
 class Spec(Settings):
     runs: tuple[Path, ...] = Field(min_length=1)
+    env: str | None = None  # in place of the runs' own
     episodes: int = Field(default=20, ge=1, le=MOST_EPISODES, strict=True)
     seed: int = 0
     planner: dict[str, Any] = Field(default_factory=dict)

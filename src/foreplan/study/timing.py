@@ -33,8 +33,13 @@ def time_decisions(
             stop_at = min(stop_at, began + seconds)
         if len(times) in _TIMED_DECISIONS and time.perf_counter() > stop_at:
             break
-        observation, _, terminated, truncated, _ = env.step(action)
+        try:
+            observation, _, terminated, truncated, _ = env.step(action)
+            run.settings.observations.encode(observation)
+        except Exception:  # playing names such a failure; timing only needs observations
+            terminated = True
         if terminated or truncated:
             observation, _ = env.reset()
+            policy.reset()
     median, p95 = np.percentile(times, [50, 95]) * 1000
     return Timing(median_ms=median, p95_ms=p95)

@@ -74,6 +74,9 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Compute is unequal in {len(ratios)} of {len(comparisons)} comparisons, by up to "
             f"{gap:.3g} times in model steps."
         )
+    steps = {arm.settings.get("model_steps") for arm in analysis.arms} - {None}
+    if 0 in steps and len(steps) > 1:
+        lines.append("Compute is unequal: an arm that searches is compared with one that does not.")
     shares = {arm.arm: arm.settings.get("policy_share") for arm in analysis.arms}
     if any(len({shares[arm] for arm in sweep.ends}) > 1 for sweep in analysis.sweeps):
         lines.append(

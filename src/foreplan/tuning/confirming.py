@@ -76,6 +76,8 @@ def judge(request: Request, choice: Choice, analysis: Analysis) -> Outcome:
             f"{test.pairs} fresh episodes, 95% interval {interval_text(test.interval)})."
         )
     verdict.append(f"The search played {len(choice.tried)} planners.")
+    if choice.failures:
+        verdict.append(f"It left out {len(choice.failures)} that failed, as {choice.failures[0]}.")
     return Outcome(
         planner=planner,
         decision_ms=timing.median_ms,

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from foreplan.core.errors import SettingsError
+from foreplan.core.errors import SettingsError, WorkError, cause_of
 from foreplan.core.streams import derive_seed, episode_seed
 from foreplan.planning.planners import Planner
 from foreplan.study.design import Arm
@@ -47,6 +47,7 @@ class Race:
         self._space = Space(self._baseline.planner)
         self._runners: list[Runner] = []
         self._timed: list[tuple[Planner, Timing]] = []
+        self._failures: list[str] = []
         self._seen = {self._baseline.planner}
         self._reserve = 0.0  # seconds that the last promotions and the confirmation need
 
@@ -56,8 +57,10 @@ class Race:
         while self._round < (_MOST_ROUNDS if self._limit else ROUNDS) and self._do_round(goal):
             self._round += 1
         # With a budget the first runner is the smallest planner, in case no other fits in the end.
-        smallest = self._runners[: isinstance(goal, BestInTime)]
+        smallest = [runner for runner in self._runners if runner.point == self._space.smallest()]
+        smallest = smallest[: isinstance(goal, BestInTime)]
         self._play([(runner, self._all) for runner in smallest], regardless=True)
+        smallest = [runner for runner in smallest if runner in self._runners]
         self._reserve *= _SHARE_TO_CONFIRM
         last = [(runner, self._all) for runner in self._promoted(goal)]
         self._play(last, regardless=len(self._finishers()) <= len(smallest))
@@ -72,6 +75,7 @@ class Race:
                     baseline_timing=baseline_timing,
                     margin=self._margin,
                     tried=[self._summary(each) for each in self._runners if each.differences],
+                    failures=self._failures,
                 )
         raise self._nothing_fits()
 
@@ -91,7 +95,8 @@ class Race:
         # The baseline's fresh episodes too, which nothing reads until the end: they may be most
         # of the work, and what is left is then easy to foresee.
         entries = [(baseline, seed, self._all) for seed in (self._seed, confirmation_seed(request))]
-        self._track.play(entries, self._has_time)
+        if failures := self._track.play(entries, self._has_time):
+            raise WorkError(f"{failures[baseline]}. Finished work is kept: run the command again")
         returns, fresh = (self._track.returns(*entry) for entry in entries)
         if returns is None or fresh is None:
             raise SettingsError(
@@ -113,13 +118,19 @@ class Race:
             arm = self._arm(planner)
             if not (self._has_time() or self._track.returns(arm, self._seed, self._half)):
                 break
-            if goal.fits(timing := self._time(arm, _GLANCE_SECONDS)):
+            try:
+                timing = self._time(arm, _GLANCE_SECONDS)
+            except Exception as error:  # a user's model may raise anything
+                self._leave_out(arm, cause_of(error))
+                continue
+            if goal.fits(timing):
                 self._runners.append(Runner(point, arm, timing))
         new = [runner for runner in self._runners if not runner.differences]
         wanted = [(r, self._all) for r in promoted] + [(r, self._half) for r in new]
         self._play(wanted, regardless=False)
         self._reserve = max(0.6 * (self._track.seconds - began), self._reserve / 3)
-        return bool(wanted) and all(len(r.differences) == episodes for r, episodes in wanted)
+        unfinished = [r for r, episodes in wanted if len(r.differences) < episodes]
+        return bool(wanted) and not any(runner in self._runners for runner in unfinished)
 
     def _propose(self, goal: Goal, round_index: int) -> Iterable[tuple[Point, Planner]]:
         finishers, source = self._finishers(), Random(derive_seed(self._seed, round_index))
@@ -154,12 +165,20 @@ class Race:
 
     def _play(self, wanted: Sequence[tuple[Runner, int]], regardless: bool) -> None:
         entries = [(runner.arm, self._seed, episodes) for runner, episodes in wanted]
-        self._track.play(entries, lambda: self._has_time() or regardless)
+        failures = self._track.play(entries, lambda: self._has_time() or regardless)
+        for runner in (runner for runner, _ in wanted if runner.arm in failures):
+            self._leave_out(runner.arm, failures[runner.arm])
         for (runner, episodes), entry in zip(wanted, entries, strict=True):
             if (returns := self._track.returns(*entry)) is not None:
                 runner.differences = np.subtract(
                     returns, self._baseline_returns[:episodes]
                 ).tolist()
+
+    def _leave_out(self, arm: Arm, cause: str) -> None:
+        self._runners = [runner for runner in self._runners if runner.arm != arm]
+        planner = arm.planner
+        size = f"{planner.population} × {planner.iterations} × {planner.horizon}"
+        self._failures.append(f"{planner.algorithm} {size} ({cause})")
 
     def _has_time(self) -> bool:
         seconds = self._track.seconds
@@ -185,6 +204,7 @@ class Race:
 
     def _nothing_fits(self) -> SettingsError:
         fastest = min(timing.p95_ms for _, timing in self._timed)
+        self._track.save(timings={})  # the machine may have been busy
         return SettingsError(
             f"no planner fits a budget of {self._request.budget_ms:g} ms: the fastest takes "
             f"{fastest:.3g} ms at the 95th percentile. Raise the budget, or train a smaller model"

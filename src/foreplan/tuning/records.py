@@ -36,10 +36,12 @@ class Choice(Settings):
     baseline_timing: Timing
     margin: float
     tried: tuple[Tried, ...]
+    failures: tuple[str, ...] = ()  # of the planners that were left out
 
 
 class Record(Settings):
     request: Request
+    machine: str | None = None  # a digest of what the timings depend on
     seconds: float = 0
     timings: dict[str, Timing] = {}  # noqa: RUF012
     choice: Choice | None = None

@@ -23,7 +23,7 @@ class Space:
         self._baseline = baseline
         if "iterations" in baseline.pinned:
             self._baseline = revise(baseline, {"algorithm": "cem", "elites": "count:1"})
-        horizons = {max(round(baseline.horizon * factor), 1) for factor in _HORIZON_FACTORS}
+        horizons = {max(round(self._baseline.horizon * factor), 1) for factor in _HORIZON_FACTORS}
         while (longest := max(horizons)) < _LEAST_LONGEST_HORIZON:
             horizons.add(round(1.4 * longest))
         self.ladders: dict[str, Sequence[Any]] = {

@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from foreplan.core.errors import WorkError
 from foreplan.core.files import write_versioned
 from foreplan.runtime.executors import Executor
 from foreplan.runtime.parcels import Parcel, pack
@@ -62,7 +61,9 @@ class Track:
         played = [outcome.total_reward for outcome in outcomes if outcome is not None]
         return played if len(played) == episodes else None
 
-    def play(self, entries: Sequence[Entry], may_start: Callable[[], bool]) -> None:
+    def play(self, entries: Sequence[Entry], may_start: Callable[[], bool]) -> dict[Arm, str]:
+        """Gives the arms that failed, each with a cause."""
+        failures: dict[Arm, str] = {}
         jobs: dict[Job, Parcel] = {}
         for arm, seed, episodes in entries:
             key = arm.key(self._subject, seed)
@@ -75,6 +76,5 @@ class Track:
                     self.study.write_outcome(job.key, episode, False, outcome)
                 self.save()
                 if played.failures:
-                    raise WorkError(
-                        f"{played.failures[0]}. Finished work is kept: run the same command again"
-                    )
+                    failures[job.arm] = played.failures[0]
+        return failures
