@@ -128,3 +128,25 @@ def test_dynamics_may_reuse_their_output():
     output = torch.empty(SMALL.population, 1)
     reusing = first_action(dynamics=lambda x, a: torch.add(x, a, out=output))
     assert reusing == first_action(dynamics=lambda x, a: x + a)
+
+
+def test_a_function_that_takes_noise_needs_its_size():
+    with pytest.raises(fp.ForeplanError, match=r"dynamics takes noise.*noise_size"):
+        fp.FunctionModel(lambda x, a, noise: x + noise, lambda x, a, after: x[:, 0])
+
+
+def test_a_prior_that_is_not_finite_never_reaches_the_environment():
+    space, costs = gym.spaces.Box(-1, 1, (1,)), lambda x, a, after: -after[:, 0].abs()
+    model = fp.FunctionModel(torch.add, costs, prior=lambda x: x / x)
+    planner = fp.MPPI(horizon=2, elites="ratio:1", policy_candidates=1)
+    assert space.contains(fp.MPC(model, space, planner).act([0.0]))
+    with pytest.raises(fp.ForeplanError, match="action is not finite"):
+        fp.MPC(model, space, fp.PolicyAlone()).act([0.0])
+
+
+def test_a_reward_may_reuse_its_output():
+    kept = torch.empty(8)
+    model = fp.FunctionModel(torch.add, lambda x, a, after, step: kept.copy_(step))
+    planner = fp.RandomShooting(horizon=3, population=8)
+    (policy := fp.MPC(model, gym.spaces.Box(-1, 1, (1,)), planner)).act([0.0])
+    assert policy.trace[0].best_score == 0 + 1 + 2

@@ -3,10 +3,13 @@
 import gc
 import json
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
 import tracemalloc
+from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -18,6 +21,7 @@ import user_functions
 from helpers import COMMAND, same_weights
 
 import foreplan as fp
+from foreplan.core.functions import name_here
 
 SPACE = gym.spaces.Box(-1, 1, (1,))
 
@@ -44,6 +48,51 @@ def test_a_factory_is_an_environment(tmp_path):
     assert "fp.load(path, env=function)" in elsewhere.stderr
     with pytest.raises(fp.ForeplanError, match="a function that makes a new environment"):
         train(toy_envs.Line(), tmp_path / "c")
+
+
+def test_equal_partials_and_methods_have_one_name_and_others_do_not():
+    class Rig:
+        def __init__(self, middle):
+            self.table = np.r_[np.zeros(2000), middle, np.zeros(2000)]
+
+        def make(self):
+            return toy_envs.Line()
+
+    def factories(value):
+        rig = Rig(value)
+        return [partial(gym.make, "Pendulum-v1", g=value), rig.make, lambda: rig.make()]
+
+    kept = [factories(value) for value in (3, 3, 4)]
+    first, same, other = ([*map(name_here, each)] for each in kept)
+    assert first == same
+    assert len({*first, *other}) == 6
+    script = (
+        "import functools, gymnasium; from foreplan.core.functions import name_here\n"
+        "print(name_here(functools.partial(gymnasium.make, 'Pendulum-v1', g=3)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == first[0]
+
+
+def test_an_adopted_model_gets_the_state_that_mpc_gives_it(tmp_path):
+    def make():
+        space = gym.spaces.Dict(OrderedDict(speed=SPACE, gear=gym.spaces.Discrete(4)))
+        seen = {"speed": np.float32([0.5]), "gear": 3}
+        return gym.wrappers.TransformObservation(toy_envs.Line(), lambda x: seen, space)
+
+    states = []
+    model = fp.FunctionModel(lambda x, a: x, lambda x, a, after: x[:, 0])
+    run = fp.adopt(model, make, tmp_path)
+    for policy in (run.policy(), fp.MPC(model, SPACE, run.planner)):
+        policy.act(make().reset(seed=0)[0])
+        states.append(policy.trace[0].best_score)
+    assert states == [3 * run.planner.horizon] * 2
+
+
+def test_a_controller_can_be_pickled_within_an_episode():
+    policy = fp.MPC(user_functions.true_line(), SPACE, fp.ICEM(horizon=3, population=30))
+    policy.act([2.0])
+    twin = pickle.loads(pickle.dumps(policy))
+    assert (twin.act([1.0]), twin.trace) == (policy.act([1.0]), policy.trace)
 
 
 def test_an_episode_with_no_limit_gets_one(tmp_path):

@@ -47,8 +47,13 @@ def test_the_discount_and_the_random_phase_follow_the_episodes_length(tmp_path):
         0.99,
         5,
     )
-    longer = tdmpc2("Line", tmp_path, {"env.max_steps": 400, "env.action_repeat": 2}, steps=0)
+    longer = tdmpc2(
+        "Line", tmp_path / "long", {"env.max_steps": 400, "env.action_repeat": 2}, steps=0
+    )
     assert longer.settings.agent.discount == longer.planner.discount == 0.975
+    assert (
+        tdmpc2("Line", tmp_path / "own", {"agent.discount": 0.9}, steps=0).planner.discount == 0.9
+    )
 
 
 @given(st.floats(-20_000, 20_000))
@@ -145,6 +150,7 @@ def test_a_study_names_the_policy_alone_and_the_policys_share(tmp_path, line_run
     assert (alone["model_steps"], alone["rollouts"]) == (0, 0)
     assert alone["return"] == fp.evaluate(run, 1, planner=fp.PolicyAlone()).mean
     assert any("policy's share" in caveat for caveat in findings.caveats)
+    assert any("one that does not" in caveat for caveat in findings.caveats)
     assert fp.plan_study(spec).episodes_to_play == 7
     with pytest.raises(fp.ForeplanError, match="no policy prior"):
         line_run.policy(fp.PolicyAlone())

@@ -12,7 +12,7 @@ import torch
 from pydantic import ConfigDict, Field, PositiveInt
 from torch import Tensor
 
-from foreplan.core.errors import EnvError, SettingsError
+from foreplan.core.errors import EnvError, ModelError, SettingsError
 from foreplan.core.settings import Settings
 
 # Environments often write "no bound" as the largest float32.
@@ -61,6 +61,8 @@ class BoxActions(Settings):
         inside = np.minimum(np.maximum(actions.cpu().numpy(), self.low), self.high).astype(
             self.dtype
         )
+        if not np.isfinite(inside).all():
+            raise ModelError("the action is not finite; check the model and its policy for NaN")
         return [row.reshape(self.shape) for row in inside]
 
     def from_env(self, action: Any) -> Tensor:

@@ -9,15 +9,17 @@ import uuid
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator
 
 from foreplan.core.errors import SettingsError
 
 _NAME = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 IN_SCRIPT = "in_script"
+_DEEPEST = 6  # levels of captured values, which may hold each other
 _known_here: dict[str, Callable[..., Any]] = {}
 
 
@@ -38,26 +40,48 @@ def name_here(value: Any) -> str:
     """The name of a function that others can import; else one that only this process knows."""
     if isinstance(value, str):
         return value
-    name = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
-    if _NAME.fullmatch(name) and not name.startswith("__main__:"):
+    if name := _importable_name(value):
         return name
     # The same code with the same captured values has the same name, so that a script can resume.
-    identity: Any = value if isinstance(value, partial | type) else uuid.uuid4()
-    if isinstance(value, FunctionType):
-        used = [value.__globals__.get(each) for each in value.__code__.co_names]
-        plain = [each for each in used if isinstance(each, int | float | str | tuple | list | dict)]
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        identity = _essence(value.__code__), value.__defaults__, captured, plain
+    is_code = isinstance(value, FunctionType | MethodType | partial | type)
+    identity = _essence(value, _DEEPEST) if is_code else uuid.uuid4()
     name = f"{IN_SCRIPT}:f{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
     _known_here[name] = value
     return name
 
 
-def _essence(value: Any) -> Any:
-    """Code, less the place where it stands."""
-    if not isinstance(value, CodeType):
+def _importable_name(value: Any) -> str | None:
+    name = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
+    return name if _NAME.fullmatch(name) and not name.startswith("__main__:") else None
+
+
+def _essence(value: Any, depth: int) -> Any:
+    """What a value holds, less its place in memory and in a file."""
+    parts: Any
+    if isinstance(value, FunctionType):
+        if name := _importable_name(value):
+            return name
+        used = [value.__globals__.get(each) for each in value.__code__.co_names]
+        plain = [each for each in used if isinstance(each, int | float | str | tuple | list | dict)]
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = value.__code__, value.__defaults__, *captured, *plain
+    elif isinstance(value, CodeType):
+        parts = value.co_code, value.co_names, *value.co_consts
+    elif isinstance(value, partial):
+        parts = value.func, *value.args, value.keywords
+    elif isinstance(value, MethodType):
+        parts = value.__func__, value.__self__
+    elif isinstance(value, np.ndarray):  # whose text leaves out the middle
+        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    elif isinstance(value, dict):
+        parts = *value, *value.values()
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif repr(value) == object.__repr__(value) and hasattr(value, "__dict__"):
+        parts = type(value), vars(value)
+    else:
         return value
-    return value.co_code, value.co_names, [_essence(each) for each in value.co_consts]
+    return [_essence(part, depth - 1) for part in parts] if depth else value
 
 
 def find_function(name: str) -> Callable[..., Any]:

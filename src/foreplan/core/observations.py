@@ -94,6 +94,14 @@ class ObservationSpace(Settings):
     def image_channels(self) -> int:
         return sum(part.size for part in self.parts if part.is_image)
 
+    def as_plain_numbers(self) -> "ObservationSpace":
+        """As `MPC` reads an observation: by sorted keys, and with no one-hot."""
+        parts = [
+            Part(path=part.path, kind="numbers", shape=part.shape) if part.counts else part
+            for part in sorted(self.parts, key=lambda part: part.path)
+        ]
+        return self.replace(parts=parts)
+
     def blank(self) -> Observation:
         vector = torch.zeros(self.vector_size)
         image = torch.zeros(self.image_shape, dtype=torch.uint8)

@@ -14,6 +14,7 @@ import gymnasium as gym
 
 from foreplan.core.errors import EnvError
 from foreplan.core.extras import require_extra
+from foreplan.envs.wrappers import INSTALL_GL
 
 PREFIX = "dm_control/"
 EPISODE_STEPS = 1000  # the tasks keep their own time, so Gymnasium knows no limit
@@ -77,8 +78,7 @@ class Camera:
             return engine.Camera(physics, self._side, self._side, self._camera_id)
         except Exception as error:
             raise EnvError(
-                f"pixels need OpenGL, which did not start ({error}). On Debian or Ubuntu: "
-                "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
+                f"pixels need OpenGL, which did not start ({error}). {INSTALL_GL}"
             ) from None
 
 

@@ -10,6 +10,7 @@ from foreplan.core.errors import EnvError
 from foreplan.core.observations import resize
 
 SIMULATOR_STEPS = "simulator_steps"
+INSTALL_GL = "On Debian or Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
@@ -40,8 +41,11 @@ class Pixels(gym.ObservationWrapper[Any, Any, Any]):
     def observation(self, observation: Any) -> Any:
         try:
             frame = self._render()
-        except (gym.error.DependencyNotInstalled, NotImplementedError) as error:
-            raise EnvError(f"the environment cannot render pixels: {error!r}") from None
+        except EnvError:
+            raise
+        except Exception as error:
+            hint = f". If it draws with OpenGL, set MUJOCO_GL=egl. {INSTALL_GL}"
+            raise EnvError(f"the environment cannot render pixels: {error!r}{hint}") from error
         if np.ndim(frame) != 3 or np.shape(frame)[2] < 3:
             raise EnvError("the environment renders no RGB frames; train without --pixels")
         return np.array(resize(np.asarray(frame, np.uint8)[..., :3], self._side, self._side))

@@ -54,7 +54,8 @@ def adopt(
     changes = {**(overrides or {}), "agent.model": name}
     settings = resolve_settings("own", EnvSettings(id=env_id(env)), "fast", 0, changes)
     origin = f"The model is your own, from {name}."
-    run = Run(RunFolder(out), settings.replace(origin=[origin]))
+    observations = settings.observations.as_plain_numbers()
+    run = Run(RunFolder(out), settings.replace(origin=[origin], observations=observations))
     with closing(run.make_env()) as probe:
         run.policy().act(probe.reset(seed=0)[0])
     return _store(run)

@@ -41,12 +41,12 @@ class Callback:
         named = {extra: extras[extra].clone() for extra in self.extras} if self.extras else {}
         value, like = self.function(*map(torch.clone, arguments), **named), arguments[0]
         if (
-            type(value) is Tensor
-            and not value.requires_grad
-            and (value.shape, value.dtype, value.device) == (shape, torch.float32, like.device)
+            type(value) is not Tensor
+            or value.requires_grad
+            or (value.shape, value.dtype, value.device) != (shape, torch.float32, like.device)
         ):
-            return value
-        return checked(self.name, value, shape, like).float()
+            value = checked(self.name, value, shape, like).float()
+        return value.clone()  # it is read after later calls, which may reuse it
 
 
 def checked(name: str, value: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:

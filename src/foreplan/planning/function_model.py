@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from foreplan.core.errors import ModelError
 from foreplan.core.observations import Observation
 from foreplan.core.protocols import Imagined, PlanningModel, State, TwoPart
 from foreplan.planning.callbacks import Callback, Function
@@ -46,6 +47,9 @@ class FunctionModel:
         self._terminal_value = optional("terminal_value", terminal_value, "state")
         self._prior = optional("prior", prior, "state")
         self._counts_steps = any("step" in each.extras for each in self._callbacks().values())
+        for each in self._callbacks().values():
+            if "noise" in each.extras and noise_size < 1:
+                raise ModelError(f"{each.name} takes noise; say how many numbers, with noise_size")
 
     def _callbacks(self) -> dict[str, Callback]:
         return {name: part for name, part in vars(self).items() if isinstance(part, Callback)}
@@ -65,8 +69,7 @@ class FunctionModel:
 
     def _advance(self, state: State, action: Tensor, noise: Tensor) -> State:
         now, step = state[0], self._step(state)
-        # A copy, since it is read after later steps, and the function may reuse its output.
-        after = self._dynamics(now.shape, now, action, step=step, noise=noise).clone()
+        after = self._dynamics(now.shape, now, action, step=step, noise=noise)
         return (after, step + 1) if self._counts_steps else (after,)
 
     def _judge(

@@ -52,7 +52,7 @@ class PlanningPolicy:
         if self.exploration:
             noise = self._exploration_noise(action.shape[1], draws)
             action = self.proposal.admit(torch.addcmul(action, result.spread[:, 0], noise))
-        return Decision((*result.warm, *state), action, lambda: {"trace": result.trace()})
+        return Decision((*result.warm, *state), action, partial(_notes, result.trace))
 
     def plan(
         self, state: State, warm: WarmStart | None, draws: Draws, model_noise: Stream
@@ -95,8 +95,12 @@ class PlanningPolicy:
         assert self.model.prior is not None
         noise = self._exploration_noise(self.model.world.noise_size, draws)
         action = self.proposal.admit(self.model.prior(carry[2:], noise))
-        no_refits = len(noise), 0, len(Refit._fields)
-        return Decision(carry, action, lambda: {"trace": noise.new_zeros(no_refits)})
+        no_refits = partial(noise.new_zeros, len(noise), 0, len(Refit._fields))
+        return Decision(carry, action, partial(_notes, no_refits))
 
     def _exploration_noise(self, size: int, draws: Draws) -> Tensor:
         return draws.stream("exploration").normal(size) * self.exploration
+
+
+def _notes(trace: Later) -> dict[str, Tensor]:
+    return {"trace": trace()}

@@ -62,7 +62,7 @@ class RolloutScore:
         for _ in range(self.planner.horizon):
             if actions:
                 state = self.model.world.imagine(state, actions[-1], noise()).state
-            actions.append(proposal.admit(self.model.prior(state, noise())))
+            actions.append(proposal.admit(self.model.prior(state, noise()).nan_to_num()))
         return torch.stack(actions, 1).view(-1, count, len(actions), *actions[0].shape[1:])
 
     def _draw_model(self) -> PlanningModel:

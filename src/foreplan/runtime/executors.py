@@ -1,6 +1,7 @@
 """Running one function over many jobs: here, in local processes, or on a Dask cluster."""
 
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import threading
@@ -102,6 +103,8 @@ def _exit_when_closed(pipe: Any) -> None:
 
     def watch() -> None:
         pipe.poll(None)
+        # Else a library's lock, such as a progress bar's, is reported as leaked.
+        multiprocessing.util._run_finalizers(0)  # type: ignore[attr-defined]
         os._exit(0)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -61,9 +61,9 @@ class PETS:
         )
         functions = self.settings.reward, self.settings.terminated, self.settings.preprocess
         ours_alone = all(name.startswith("foreplan.") for name in functions if name)
-        return replace(
-            world.for_planning(), accelerate=self.compute.accelerator if ours_alone else None
-        )
+        compute = self.compute
+        accelerate = compute.accelerator if ours_alone else compute.accelerator_of_own_code
+        return replace(world.for_planning(), accelerate=accelerate)
 
     def policy(self, planner: Planner) -> Policy:
         return PlanningPolicy(self.planning_model(planner), self.proposal, planner)
