@@ -46,7 +46,8 @@ class PackedLinear(_FastLinear):
         inputs = inputs.to(self._dtype)
         if inputs.numel() < self._fewest_inputs:  # at each call, since episodes come in batches
             outputs: Tensor = F.linear(inputs, self._weight, self._bias)
-            outputs = outputs if activation is None else activation.forward(outputs)
+            if activation is not None:
+                outputs = activation.forward(outputs)
             return outputs
         weight = self._weight if torch.compiler.is_compiling() else self._packed
         fused = "none" if activation is None else _FUSED_ACTIVATIONS[type(activation)]
