@@ -1,5 +1,6 @@
 """Environments, the rollout loop and the store."""
 
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -162,6 +163,21 @@ def test_the_control_suite_renders_headless_and_repeats_itself():
     assert not np.array_equal(plain[0], plain[-1])
     assert np.array_equal(plain, frames(shadows=False))
     assert not np.array_equal(plain, frames(shadows=True))
+
+
+@needs_suite
+def test_mujocos_frames_outlast_the_closing_of_another_environment():
+    script = """
+from foreplan.envs.make import EnvSettings, make_env
+kept, other = (make_env(EnvSettings(id="Hopper-v5", pixels=True)) for _ in range(2))
+first = kept.reset(seed=0)[0]
+other.reset(seed=1), other.close()
+assert first.any() and (kept.reset(seed=0)[0] == first).all()
+kept.close()
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"MUJOCO_GL": "egl"}, check=True
+    )
 
 
 @needs_suite

@@ -75,7 +75,7 @@ def test_below_the_free_nats_the_prior_gets_no_gradient():
 
 def test_overshooting_is_off_by_default_and_is_the_multi_step_kl():
     for preset in ("fast", "paper", "tiny"):
-        assert recipe(preset, EnvSettings(id="any")).agent.overshooting_distance == 0
+        assert recipe(preset, EnvSettings(id="Pendulum-v1")).agent.overshooting_distance == 0
     settings = SMALL.replace(overshooting_distance=2, free_nats=0)
     agent, windows = build(settings), store_of(2).sample(1, 2, generator(0))
     noise, world = draw_noise(settings, windows, generator(1)), agent.world

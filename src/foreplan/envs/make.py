@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -74,6 +75,14 @@ def with_usual_repeat(settings: EnvSettings) -> EnvSettings:
     return settings.with_defaults(action_repeat=atari.USUAL_REPEAT) if in_atari else settings
 
 
+def with_published_repeat(settings: EnvSettings) -> EnvSettings:
+    """The control suite's steps are too short to plan over one by one. These are PlaNet's."""
+    if (domain := control_suite.domain(settings.id)) is None:
+        return settings
+    repeats = {"cartpole": 8, "reacher": 4, "cheetah": 4, "ball_in_cup": 4}
+    return settings.with_defaults(action_repeat=repeats.get(domain, 2))
+
+
 def most_decisions(settings: EnvSettings) -> int:
     """The length of an episode that only the time limit ends."""
     if settings.id == NO_SIMULATOR:
@@ -120,7 +129,14 @@ def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
             env, settings.image_size, settings.camera, settings.shadows, settings.draft
         )
         return Pixels(env, settings.image_size, camera.render)
-    return Pixels(env, settings.image_size, env.render)
+    return Pixels(env, settings.image_size, partial(_render, env))
+
+
+def _render(env: gym.Env[Any, Any]) -> Any:
+    # Gymnasium's MuJoCo draws in whichever GL context is current: black, once another one closes.
+    if viewer := getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None):
+        viewer.make_context_current()
+    return env.render()
 
 
 def _game(settings: EnvSettings) -> Game | None:

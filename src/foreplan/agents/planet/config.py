@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.envs import control_suite
-from foreplan.envs.make import EnvSettings
+from foreplan.envs.make import EnvSettings, most_decisions, with_published_repeat
 from foreplan.nn.senses import SensesSettings
 from foreplan.planning.elites import EliteCount
 from foreplan.planning.planners import CEM
@@ -139,16 +139,13 @@ _TINY: dict[str, Any] = {
     "updates_per_round": 10,
     "rounds": 2,
 }
-_PUBLISHED_REPEATS = {"cartpole": 8, "reacher": 4, "cheetah": 4, "ball_in_cup": 4}
-_OTHER_SUITE_REPEAT = 2
 
 
 def recipe(preset: str, env: EnvSettings) -> Recipe:
     domain = control_suite.domain(env.id)
     if preset == "fast" and domain in _LOCOMOTION:
         return _locomotion_recipe(env, domain)
-    if domain is not None:
-        env = env.with_defaults(action_repeat=_PUBLISHED_REPEATS.get(domain, _OTHER_SUITE_REPEAT))
+    env = with_published_repeat(env)
     if preset == "paper":
         return Recipe(env, PlaNetSettings(), planner_preset("planet"), ComputeSettings())
     # Layers this narrow are bound by calls, not products, so bf16 would only add casts.
@@ -159,7 +156,7 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         return Recipe(env, PlaNetSettings(**_TINY), planner, compute)
     # Near an unstable balance the mean of good plans is no good plan, so the best is executed.
     planner = CEM(
-        horizon=16,
+        horizon=min(16, most_decisions(env)),  # the belief has seen nothing longer
         population=64,
         iterations=3,
         elites=EliteCount(6),
