@@ -195,6 +195,38 @@ def test_named_columns_meet_an_environment_only_in_a_stated_order(tmp_path):
     assert episode.observations["vector"].tolist() == [[1], [2], [4]]
 
 
+def test_next_observations_follow_the_stated_order(tmp_path):
+    text = "state_a,state_b,next_state_a,next_state_b,action,reward\n1,2,3,4,0.5,0\n3,4,5,6,0.1,0"
+    stated = {"observation": "state_b,state_a"}
+    [episode] = read(tmp_path / "a.csv", text, columns=stated)[1]
+    assert episode.observations["vector"].tolist() == [[2, 1], [4, 3], [6, 5]]
+    with pytest.raises(fp.ForeplanError, match="--column next_observation="):
+        read(tmp_path / "a.csv", text.replace("next_state", "next_obs"), columns=stated)
+
+
+def test_done_at_the_limit_is_no_end_though_the_logger_restarted(tmp_path):
+    arrays = line_arrays(6, 12) | {"done": np.arange(72) % 12 == 11}
+    kept = np.r_[0:29, 36:72]
+    np.savez(tmp_path / "a.npz", **{name: values[kept] for name, values in arrays.items()})
+    assert not any(episode.terminated for episode in read(tmp_path / "a.npz")[1])
+    del arrays["next_obs"]
+    np.savez(tmp_path / "a.npz", **{name: values[kept] for name, values in arrays.items()})
+    assert not any(episode.terminated for episode in read(tmp_path / "a.npz")[1])
+
+
+def test_sessions_that_reuse_episode_numbers_are_parted_by_their_flags(tmp_path):
+    session = "0,0,1,0.5,1,0\n0,1,2,0.25,1,1\n1,0,3,0.75,1,0\n1,1,4,0.5,1,1\n"
+    text = "episode,step,obs_to_next_gate,action,reward,truncated\n" + 2 * session
+    assert [episode.decisions for episode in read(tmp_path / "a.csv", text)[1]] == [1] * 4
+
+
+def test_actions_that_lead_to_their_row_are_refused(tmp_path):
+    first = np.arange(6) % 3 == 0
+    np.savez(tmp_path / "a.npz", obs=np.arange(6.0), action=0.5 * ~first, is_first=first)
+    with pytest.raises(fp.ForeplanError, match="the action that led to"):
+        read(tmp_path / "a.npz")
+
+
 def test_a_fit_keeps_to_the_logged_actions_and_can_be_studied(tmp_path, capsys):
     arrays = line_arrays()
     np.savez(logs := tmp_path / "a.npz", **arrays | {"action": arrays["action"] / 4})

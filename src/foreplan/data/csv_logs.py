@@ -20,6 +20,7 @@ from foreplan.data.logs import (
 )
 from foreplan.data.roles import (
     FLAGS,
+    NO_FLAG,
     SORTED_BY_NAME,
     VECTORS,
     Columns,
@@ -29,9 +30,9 @@ from foreplan.data.roles import (
     left_out,
     named_roles,
     require_single,
-    true_ends,
 )
 
+_GIVEN = "observation", "action"
 _YES, _NO = {"1", "1.0", "1,0", "true", "yes"}, {"", "0", "0.0", "0,0", "false", "no"}
 _LONGEST_PAUSE = 1.5  # times the usual time between rows
 _FEW_VALUES = 20
@@ -41,7 +42,9 @@ def read_csv_logs(
     path: Path, given: Columns, kind: ActionKind | None, decimal: Decimal | None
 ) -> Logs:
     sheet, names = _find_columns(path, named := named_roles(given))
-    sorted_anew = [_sort_parts(names[role]) for role in VECTORS if role not in named]
+    sorted_anew = [_sort_parts(names[role]) for role in _GIVEN if role not in named]
+    if names["next_observation"] and "next_observation" not in named:
+        names["next_observation"] = _paired(names, "observation" in named)
     order, is_last = _episode_order(sheet, names)
     flags = {role: _flags(sheet, names[role][0]) for role in FLAGS if names[role]}
     rows = np.arange(len(order))
@@ -51,7 +54,6 @@ def read_csv_logs(
     is_last = episode_ends({role: own[order] for role, own in flags.items()}, is_last)
     if times is not None:
         order = _in_time_order(sheet, names["step"][0], times, order, is_last)
-    terminated, notes = true_ends({role: own[order] for role, own in flags.items()}, is_last)
     used = used_rows(is_last, bool(names["next_observation"]))
 
     def numbers(role: str, needed: NDArray[np.bool_] | bool) -> NDArray[np.float64]:
@@ -63,19 +65,19 @@ def read_csv_logs(
         actions,
         numbers("reward", used)[:, 0] if names["reward"] else None,
         numbers("next_observation", True) if names["next_observation"] else None,
-        terminated,
+        {role: own[order] for role, own in flags.items()},
         is_last,
     )
     logs = as_logs(with_breaks(steps), kind or _evident_kind(names["action"], actions[used]))
-    orders = [f"The {role} is: {', '.join(names[role])}." for role in ("observation", "action")]
-    logs.notes += [*orders, *[SORTED_BY_NAME] * any(sorted_anew), *notes]
+    orders = [f"The {role} is: {', '.join(names[role])}." for role in _GIVEN]
+    logs.notes += [*orders, *[SORTED_BY_NAME] * any(sorted_anew)]
     logs.notes += left_out(sheet.columns, names)
     return logs
 
 
 def _find_columns(path: Path, named: Names) -> tuple[Sheet, Names]:
     def lacks(header: Sequence[str]) -> str | None:
-        for role in ("observation", "action"):
+        for role in _GIVEN:
             if not find_roles(header, named, True)[role]:
                 return f"{role} column; name the columns with --{role} a,b"
         return None
@@ -89,8 +91,23 @@ def _find_columns(path: Path, named: Names) -> tuple[Sheet, Names]:
 def _sort_parts(names: list[str]) -> bool:
     """So that moving a column changes nothing. True if more than their numbers moved them."""
     before = [re.sub(r"\d+", "", name) for name in names]
-    names.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name.replace("_next", "")))
+    names.sort(key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
     return before != [re.sub(r"\d+", "", name) for name in names]
+
+
+def _paired(names: Names, order_is_stated: bool) -> list[str]:
+    """The next observation's columns, in the order of the observation's."""
+    seen, following = names["observation"], names["next_observation"]
+    by_stem = {re.sub(r"^next_?|_next", "", name): name for name in following}
+    if by_stem.keys() >= set(seen):
+        return [by_stem[name] for name in seen]
+    if order_is_stated and len(following) > 1:
+        raise DataError(
+            f"it is not clear which of {', '.join(following)} follows which observation column; "
+            "list them in that order, with --column next_observation=a,b"
+        )
+    _sort_parts(following)
+    return following
 
 
 def _episode_order(
@@ -115,10 +132,12 @@ def _oldest_first(
     order: NDArray[np.int64], is_last: NDArray[np.bool_], times: NDArray[np.float64], labelled: bool
 ) -> NDArray[np.int64]:
     """An end's flag means something only once the rows run forwards."""
-    if labelled:
-        return order[_by_time(times[order], is_last)]
-    # With no labels the time may start again in each episode, so only the direction is known.
-    return order[::-1] if np.sign(np.diff(times)).sum() < 0 else order
+    by_time = order[_by_time(times[order], is_last)]
+    if labelled and np.diff(times[by_time])[~is_last[:-1]].all():
+        return by_time
+    # The time may start again at each end, so only the direction is known.
+    newest_first = np.sign(np.diff(times[order])).sum() < 0
+    return order[_by_time(-np.arange(len(order), dtype=float), is_last)] if newest_first else order
 
 
 def _by_time(times: NDArray[np.float64], is_last: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -169,7 +188,9 @@ def _flags(sheet: Sheet, name: str) -> NDArray[np.bool_]:
     cells = [cell.lower() for cell in sheet.texts(name)]
     for row, cell in enumerate(cells):
         if cell not in _YES and cell not in _NO:
-            raise DataError(f"{sheet.where(row)}, column {name!r}: {cell!r} is not 0 or 1")
+            raise DataError(
+                f"{sheet.where(row)}, column {name!r}: {cell!r} is not 0 or 1. {NO_FLAG}"
+            )
     return np.array([cell in _YES for cell in cells])
 
 

@@ -15,6 +15,7 @@ from foreplan.core.actions import ActionSpace, BoxActions
 from foreplan.core.episode import Episode
 from foreplan.core.errors import DataError, EnvError
 from foreplan.core.observations import Observation, ObservationSpace, stack
+from foreplan.data.roles import Flags, true_ends
 
 ActionKind = Literal["continuous", "discrete"]
 
@@ -49,7 +50,7 @@ class Steps(NamedTuple):
     actions: NDArray[Any]  # [row, size]
     rewards: NDArray[Any] | None
     next_observations: NDArray[Any] | None
-    terminated: NDArray[np.bool_]
+    flags: Mapping[str, Flags]  # by role
     is_last: NDArray[np.bool_]  # of its episode
 
 
@@ -79,11 +80,12 @@ def with_breaks(steps: Steps) -> Steps:
 
 
 def as_logs(steps: Steps, kind: ActionKind) -> Logs:
-    has_next, episodes, notes = steps.next_observations is not None, [], []
+    has_next, episodes = steps.next_observations is not None, []
+    terminated, notes = true_ends(steps.flags, steps.is_last)
     if steps.rewards is not None and not has_next:
         # A goal's reward or a crash's cost must not go with the step whose outcome is unknown.
         rewards = steps.rewards.astype(float).ravel()
-        last = np.nan_to_num(rewards[1:], posinf=0, neginf=0) * steps.terminated[1:]
+        last = np.nan_to_num(rewards[1:], posinf=0, neginf=0) * terminated[1:]
         steps = steps._replace(rewards=rewards + np.append(last, 0))
         notes += [_LAST_REWARD_MOVED] * bool(last.any())
     for first, end in pairwise([0, *(np.flatnonzero(steps.is_last) + 1)]):
@@ -92,7 +94,7 @@ def as_logs(steps: Steps, kind: ActionKind) -> Logs:
             observations = np.concatenate([observations, steps.next_observations[end - 1 : end]])
         if stop > first:
             paid = None if steps.rewards is None else steps.rewards[first:stop]
-            ended = bool(steps.terminated[end - 1])
+            ended = bool(terminated[end - 1])
             episodes.append(LoggedEpisode(observations, steps.actions[first:stop], paid, ended))
     if not episodes:
         raise DataError(

@@ -23,13 +23,13 @@ from foreplan.data.roles import (
     FLAGS,
     VECTORS,
     Columns,
+    Flags,
     Names,
     episode_ends,
     find_roles,
     left_out,
     named_roles,
     require_single,
-    true_ends,
 )
 
 MOST_BYTES = 16_000_000_000  # unpacked
@@ -58,8 +58,9 @@ def read_npz_logs(path: Path, given: Columns, kind: ActionKind | None) -> Logs:
     flags = {role: arrays[role].ravel() != 0 for role in FLAGS if role in arrays}
     is_last = episode_ends(flags, is_last)
     if "episode" in arrays:
-        is_last[:-1] |= np.diff(arrays["episode"].ravel()) != 0
-    terminated, notes = true_ends(flags, is_last)
+        labels = arrays["episode"].ravel()
+        is_last[:-1] |= labels[1:] != labels[:-1]
+    _refuse_leading_actions(path, arrays["action"], flags.get("first"), is_last)
     used = used_rows(is_last, "next_observation" in arrays)
     for role, values in arrays.items():
         if (row := first_unusable(values, role == "observation" or used)) is not None:
@@ -71,13 +72,13 @@ def read_npz_logs(path: Path, given: Columns, kind: ActionKind | None) -> Logs:
         actions.reshape(len(actions), -1),
         arrays.get("reward"),
         None if following is None else _as_observations(following),
-        terminated,
+        flags,
         is_last,
     )
     evident: ActionKind = "continuous" if actions.dtype.kind == "f" else "discrete"
     # mbrl-lib adds noise to each frame that it stores, so only its ranges tell episodes apart.
     logs = as_logs(steps if ranges.size else with_breaks(steps), kind or evident)
-    logs.notes += [*notes, *unused]
+    logs.notes += unused
     return logs
 
 
@@ -85,11 +86,25 @@ def _refuse_batches(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
     """Shapes cannot tell [episode, time] from [time, environment], nor either from steps."""
     seen, taken = arrays["observation"].shape, arrays["action"].shape
     alike = len(seen) > 2 and len(taken) > 1 and taken[1] > 1 and seen[1] - taken[1] in (0, 1)
-    if alike and (len(taken) > 2 or "reward" not in arrays):
+    if alike and (len(taken) > 2 or (len(seen) == 3 and "reward" not in arrays)):
         raise DataError(
             f"{path.name}: observations of shape {list(seen)} and actions of shape {list(taken)} "
             "look like several episodes side by side. Lay them end to end, one flat row per step, "
             "and add an episode array"
+        )
+
+
+def _refuse_leading_actions(
+    path: Path, actions: NDArray[Any], first: Flags | None, is_last: Flags
+) -> None:
+    """Some libraries store with each observation the action that led to it."""
+    if first is None or actions.dtype.kind != "f" or not first.any():
+        return
+    if not actions[first].any() and actions[is_last].any():
+        raise DataError(
+            f"{path.name}: every episode's first action is zero, as if a row held the action that "
+            "led to its observation. Move the actions and rewards up one row or, if they are "
+            "right, give --column first= and mark the episodes' ends"
         )
 
 
@@ -103,6 +118,9 @@ def _read(path: Path, named: Names) -> tuple[dict[str, NDArray[Any]], list[str]]
             keys = {column_key(key): key for key in file}
             names = find_roles(keys, named, False)
             names["step"], names["ranges"] = [], [_RANGES] * (_RANGES in keys)
+            if "observation" not in named:  # beside an observation, a state is the simulator's
+                for role in VECTORS[:2]:
+                    names[role] = [n for n in names[role] if "state" not in n] or names[role]
             require_single(path.name, names, names)
             if absent := [name for own in names.values() for name in own if name not in keys]:
                 raise DataError(f"{path.name} has no array {absent[0]!r}; it has {list(keys)}")
@@ -115,7 +133,7 @@ def _read(path: Path, named: Names) -> tuple[dict[str, NDArray[Any]], list[str]]
                 f"{path.name} has no {role} array, or an empty one; it has {list(keys)}"
             )
     for role, values in arrays.items():
-        if values.dtype.kind not in "biuf":
+        if values.dtype.kind not in "biuf" and role != "episode":
             raise DataError(f"{path.name}: {role} holds {values.dtype}, not numbers")
     return arrays, left_out(keys, names)
 

@@ -19,10 +19,11 @@ Flags = NDArray[np.bool_]
 VECTORS = "observation", "next_observation", "action"
 FLAGS = "terminated", "truncated", "done", "first"
 SORTED_BY_NAME = "That is the order of their names, and not of the file."
+NO_FLAG = "If it marks no ends, turn its role off, as with --column first="
 _SEEN = r"(?:observations?|obs|states?)"
 _USUAL_NAMES = {
-    "observation": rf"{_SEEN}(?!.*_next(?![a-z]))",
-    "next_observation": rf"(?:next_?{_SEEN}|{_SEEN}(?:_.*)?_next)",
+    "observation": _SEEN,
+    "next_observation": rf"(?:next_?{_SEEN}|{_SEEN}_next|{_SEEN}_.*_next$)",
     "action": r"(?:actions?|act)(?!_(?:(?:log_?)?probs?|logp|logits?|mask|next)(?![a-z]))",
     "reward": r"rewards?",
     "episode": r"episodes?(?:_(?:ids?|index|number|no))?",
@@ -49,6 +50,7 @@ def find_roles(names: Iterable[str], named: Names, in_parts: bool) -> Names:
         role: [n for n in free if re.fullmatch(usual + _PART * (in_parts and role in VECTORS), n)]
         for role, usual in _USUAL_NAMES.items()
     }
+    found["observation"] = [n for n in found["observation"] if n not in found["next_observation"]]
     found["step"] = sorted(found["step"], key=lambda name: "step" not in name)[:1]
     return found | named
 
@@ -57,7 +59,7 @@ def require_single(file: str, names: Names, roles: Iterable[str]) -> None:
     for role in roles:
         if len(names[role]) > 1:
             listed = ", ".join(names[role])
-            raise DataError(f"{file} has several {role} columns ({listed}); name one")
+            raise DataError(f"{file} has several {role} columns ({listed}); name one, as {role}=")
 
 
 def left_out(present: Iterable[str], names: Names) -> list[str]:
@@ -79,9 +81,17 @@ def true_ends(flags: Mapping[str, Flags], is_last: Flags) -> tuple[Flags, list[s
     if "truncated" in flags:
         return flags["done"] & ~flags["truncated"], []
     lengths, early = np.diff(np.flatnonzero(is_last), prepend=-1), np.zeros_like(is_last)
-    early[is_last] = lengths < lengths.max()
+    limit = _shared_limit(lengths[flags["done"][is_last]]) or lengths.max()
+    early[is_last] = lengths < limit
     note = (
-        "`done` is read as a time limit in the longest episodes, and as the task's end in others. "
-        "To change that, name it with --column terminated= or truncated=."
+        f"`done` is read as a time limit in episodes of {limit} rows or more, and as the task's "
+        "end in others. To change that, give --column terminated=done or truncated=done."
     )
     return flags["done"] & early, [note] if flags["done"].any() else []
+
+
+def _shared_limit(lengths: NDArray[np.int64]) -> int:
+    """A length that several episodes share and fewer pass, or 0."""
+    values, counts = np.unique(lengths, return_counts=True)
+    shared = values[(counts > 1) & (counts > len(lengths) - counts.cumsum())]
+    return int(shared[0]) if len(shared) else 0
