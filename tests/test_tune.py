@@ -7,6 +7,8 @@ import pytest
 from helpers import cli, count_time, start_command, train_run, wait_until
 
 import foreplan as fp
+from foreplan.core.files import read_versioned, write_versioned
+from foreplan.tuning.records import Record
 
 WASTEFUL = {
     "planner.horizon": 10,
@@ -104,7 +106,7 @@ def test_a_shorter_search_keeps_the_choice_and_another_machine_times_anew(
     monkeypatch.setattr("foreplan.tuning.race._MOST_ROUNDS", 1)
     again = fp.tune(run, folder, margin=0.5, episodes=6, minutes=1000)
     assert (again.planner, again.tried) == (found.planner, found.tried)
-    monkeypatch.setattr("platform.node", lambda: "the controller")
+    monkeypatch.setattr("foreplan.jobs.tuning.platform_name", lambda: "another processor")
     moved = fp.tune(run, folder, margin=0.5, episodes=6, minutes=1000)
     assert moved.baseline_decision_ms != found.baseline_decision_ms
 
@@ -117,3 +119,16 @@ def test_a_budget_sets_planners_against_a_policy(tmp_path, monkeypatch):
     found = fp.tune(run, budget_ms=10_000, episodes=4)
     assert found.baseline_mean == fp.evaluate(run, 4, found.confirmation_seed).mean
     assert found.baseline_model_steps == 0 < min(each.planner.model_steps for each in found.tried)
+
+
+def test_a_winner_that_fails_on_fresh_episodes_gives_way_to_the_baseline(tuned, tmp_path):
+    run, found = tuned
+    folder = shutil.copytree(found.report.parent, tmp_path / "copy")
+    record = read_versioned(folder / "tuning.json", 1, Record)
+    broken = record.choice.winner.replace(planner=fp.CEM(policy_candidates=1))
+    write_versioned(
+        folder / "tuning.json", 1, record.replace(choice=record.choice.replace(winner=broken))
+    )
+    again = fp.tune(run, folder, margin=0.5, episodes=6)
+    assert (again.planner, again.mean) == (run.planner, found.baseline_mean)
+    assert "its winner, on fresh episodes" in again.verdict[-1]

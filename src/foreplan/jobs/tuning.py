@@ -81,7 +81,7 @@ def tune(
             _read_record(folder) if (folder / RECORD_FILE).exists() else Record(request=request)
         )
         require_same(folder, record.request, request)
-        if record.machine != (machine := _machine(run)):  # the episodes still hold
+        if record.machine != (machine := _machine(run, budget_ms)):  # the episodes still hold
             record = Record(request=request, machine=machine)
         track = Track(run, env, folder, record, pool)
         if record.choice is None or record.minutes != minutes:
@@ -93,17 +93,28 @@ def tune(
             if record.choice is not None and len(record.choice.tried) > len(choice.tried):
                 choice = record.choice  # of a longer search
             track.save(choice=choice, minutes=minutes)
-        assert track.record.choice is not None
-        design = confirmation_design(request, track.record.choice)
-        track.study.freeze(design)
-        if failures := play_pending(design, [run], track.study, pool, lambda share: None):
-            raise WorkError(f"{failures[0]}. Finished work is kept: run the same command again")
+        _confirm(run, track, pool)
         return write_up(folder)
 
 
-def _machine(run: Run) -> str:
+def _confirm(run: Run, track: Track, executor: Executor) -> None:
+    request, choice = track.record.request, track.record.choice
+    assert choice is not None
+    track.study.freeze(design := confirmation_design(request, choice))
+    if not (failures := play_pending(design, [run], track.study, executor, lambda share: None)):
+        return
+    if choice.winner == request.baseline:
+        raise WorkError(f"{failures[0]}. Finished work is kept: run the same command again")
+    failed = f"its winner, on fresh episodes ({failures[0]})", *choice.failures
+    own = choice.replace(winner=request.baseline, timing=choice.baseline_timing, failures=failed)
+    track.save(choice=own)
+    _confirm(run, track, executor)
+
+
+def _machine(run: Run, budget_ms: float | None) -> str:
+    """With no budget no choice follows a timing, so a job may go on under another host's name."""
     threads, compiles = torch.get_num_threads(), run.settings.compute.compile
-    return digest([platform.node(), platform_name(), threads, compiles])
+    return digest([budget_ms and platform.node(), platform_name(), threads, compiles])
 
 
 def write_up(folder: Path) -> Tuning:
