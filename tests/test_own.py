@@ -53,7 +53,8 @@ def test_a_factory_is_an_environment(tmp_path):
 def test_equal_partials_and_methods_have_one_name_and_others_do_not():
     class Rig:
         def __init__(self, middle):
-            self.table = np.r_[np.zeros(2000), middle, np.zeros(2000)]
+            self.itself, self.net = self, torch.nn.Linear(1, 1, bias=False)
+            self.net.weight.data = torch.tensor(np.r_[np.zeros(2000), middle, np.zeros(2000)])
 
         def make(self):
             return toy_envs.Line()
@@ -85,6 +86,7 @@ def test_an_adopted_model_gets_the_state_that_mpc_gives_it(tmp_path):
     for policy in (run.policy(), fp.MPC(model, SPACE, run.planner)):
         policy.act(make().reset(seed=0)[0])
         states.append(policy.trace[0].best_score)
+    assert fp.evaluate(fp.load(tmp_path, {"env.max_steps": 2}, env=make), 1).decisions == [2]
     assert states == [3 * run.planner.horizon] * 2
 
 

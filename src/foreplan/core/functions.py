@@ -6,20 +6,23 @@ import pkgutil
 import re
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import partial
-from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from numbers import Number
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator
+from torch import Tensor
 
 from foreplan.core.errors import SettingsError
 
 _NAME = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 IN_SCRIPT = "in_script"
-_DEEPEST = 6  # levels of captured values, which may hold each other
+_PLAIN = Number | str | bytes | range | PurePath | Enum | type | ModuleType | np.dtype | None
 _known_here: dict[str, Callable[..., Any]] = {}
 
 
@@ -44,7 +47,7 @@ def name_here(value: Any) -> str:
         return name
     # The same code with the same captured values has the same name, so that a script can resume.
     is_code = isinstance(value, FunctionType | MethodType | partial | type)
-    identity = _essence(value, _DEEPEST) if is_code else uuid.uuid4()
+    identity = _essence(value, {}) if is_code else uuid.uuid4()
     name = f"{IN_SCRIPT}:f{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}"
     _known_here[name] = value
     return name
@@ -55,33 +58,41 @@ def _importable_name(value: Any) -> str | None:
     return name if _NAME.fullmatch(name) and not name.startswith("__main__:") else None
 
 
-def _essence(value: Any, depth: int) -> Any:
-    """What a value holds, less its place in memory and in a file."""
-    parts: Any
+def _essence(value: Any, met: dict[int, int]) -> Any:
+    """What a value holds, less its place in memory and in a file. `met` numbers those seen."""
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, np.ndarray | Tensor):  # whose text leaves out the middle
+        return hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
+    if isinstance(value, FunctionType) and (name := _importable_name(value)):
+        return name
+    if not isinstance(value, tuple):
+        if id(value) in met:
+            return met[id(value)]
+        met[id(value)] = len(met)
+    return [_essence(part, met) for part in _parts(value)]
+
+
+def _parts(value: Any) -> Sequence[Any]:
     if isinstance(value, FunctionType):
-        if name := _importable_name(value):
-            return name
         used = [value.__globals__.get(each) for each in value.__code__.co_names]
         plain = [each for each in used if isinstance(each, int | float | str | tuple | list | dict)]
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        parts = value.__code__, value.__defaults__, *captured, *plain
-    elif isinstance(value, CodeType):
-        parts = value.co_code, value.co_names, *value.co_consts
-    elif isinstance(value, partial):
-        parts = value.func, *value.args, value.keywords
-    elif isinstance(value, MethodType):
-        parts = value.__func__, value.__self__
-    elif isinstance(value, np.ndarray):  # whose text leaves out the middle
-        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-    elif isinstance(value, dict):
-        parts = *value, *value.values()
-    elif isinstance(value, list | tuple):
-        parts = value
-    elif repr(value) == object.__repr__(value) and hasattr(value, "__dict__"):
-        parts = type(value), vars(value)
-    else:
+        return value.__code__, value.__defaults__, *captured, *plain
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, *value.co_consts
+    if isinstance(value, partial):
+        return value.func, *value.args, value.keywords
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, dict):
+        return *value, *value.values()
+    if isinstance(value, list | tuple):
         return value
-    return [_essence(part, depth - 1) for part in parts] if depth else value
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    # What cannot be looked into is known by its address: no script resumes, but none is mistaken.
+    return type(value), getattr(value, "__dict__", None) or id(value)
 
 
 def find_function(name: str) -> Callable[..., Any]:

@@ -71,8 +71,9 @@ class RunSettings(Settings):
                 f"this run takes its logs' columns sorted by name, and {env_id} may give another "
                 "order; fit again with --observation and --action, in the environment's order"
             )
-        sizes = [(each.vector_size, each.image_channels) for each in (seen, self.observations)]
-        if sizes[0] != sizes[1] or not own.within(offered):
+        readings = [seen] if fitted else [seen, seen.as_plain_numbers()]  # as an adopted model's
+        *sizes, size = [(x.vector_size, x.image_channels) for x in (*readings, self.observations)]
+        if size not in sizes or not own.within(offered):
             raise SettingsError(
                 f"{env_id} has other observations or actions than this run; name an environment "
                 "like the one that it learned from"
