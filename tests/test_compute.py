@@ -35,6 +35,7 @@ def test_packed_layers_match_plain_ones(module):
         assert torch.allclose(packed(normal(rows, 37)), module(normal(rows, 37)), atol=1e-5)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("rows", [3, 1000])
 def test_a_users_module_may_pick_out_its_layers_and_hook_them(rows):
     class Peeking(nn.Module):
@@ -48,7 +49,7 @@ def test_a_users_module_may_pick_out_its_layers_and_hook_them(rows):
             return torch.cat(parts + [m(x) for m in self.net[:2] if isinstance(m, nn.Linear)], 1)
 
     module, x = Peeking().requires_grad_(False), normal(rows, 37)
-    fast = Compute(ComputeSettings(precision="fp32")).own(module, rows)
+    speed_up_linears(fast := copy.deepcopy(module), torch.float32, rows, pack=True, plain=True)
     assert torch.allclose(fast(x), module(x), atol=1e-4)
 
 

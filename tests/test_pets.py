@@ -110,6 +110,27 @@ def test_members_have_their_own_samples_and_the_worst_does_not_plan(tmp_path):
         model.members.biases[-1].data[spoiled] -= 5
 
 
+def test_a_goal_and_a_constant_reward_keep_their_small_sizes_in_imagination(tmp_path):
+    source = np.random.default_rng(0)
+    goals = np.repeat(source.normal(0, 1e-3, 20), 10)
+    arrays = {"obs": goals, "next_obs": goals, "action": source.uniform(-1, 1, 200)}
+    np.savez(tmp_path / "a.npz", reward=np.full(200, 1e-4), **arrays)
+    brief = {"train.fit_rounds": 1, "train.fit_updates": 100}
+    run = fp.fit("pets", tmp_path / "a.npz", tmp_path / "run", preset="tiny", overrides=brief).run
+    state, still = (torch.full((1, 1), 1e-3),), torch.zeros(1, 1)
+    for _ in range(30):
+        state, reward, _ = run.agent.world.imagine(state, still, torch.empty(1, 0))
+    assert (state[0].item(), reward.item()) == pytest.approx((1e-3, 1e-4), rel=0.2)
+
+
+@pytest.mark.parametrize("population", [101, 80, 64])
+def test_five_members_plan_any_population_with_one_particle(tmp_path, population):
+    run = pets("Line", tmp_path, {"agent.members": 5, "agent.planning_members": 5}, steps=0)
+    policy = run.policy(run.planner.replace(population=population, particles=1))
+    assert abs(policy.act([1.0])) <= 1
+    assert policy.trace[0].model_steps == population * run.planner.horizon
+
+
 def test_a_users_functions_replace_the_learned_ones(tmp_path):
     def settles_at(run):
         policy, x = run.policy(run.planner.replace(population=200)), np.zeros(1)

@@ -125,6 +125,12 @@ def test_rewards_count_in_units_of_the_first_ones_seen():
     assert units(torch.tensor([-5000, 5000, 10.0])).tolist() == [-2, 2, 1]
 
 
+def test_a_small_cost_on_every_step_does_not_outweigh_a_pit():
+    rewards, units = torch.tensor([-0.01] * 20 + [-1, 1]), RewardUnits(2)
+    units.meet(rewards)
+    assert (units.unit * units(rewards))[-3:].tolist() == [0, -1, 1]
+
+
 def test_a_study_foresees_its_time_though_the_last_episode_was_cut(tmp_path):
     run = train(CATCH, tmp_path, {"agent.decisions_per_round": 80})
     assert "returns" not in [r for r in run.folder.read_metrics() if r["phase"] == "collect"][-1]

@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+import toy_envs
 from gymnasium.spaces import Box
+from gymnasium.wrappers import TimeLimit, TransformReward
 from helpers import train_run
 from hypothesis import given
 from hypothesis import strategies as st
@@ -118,6 +120,24 @@ def test_learns_from_pixels(tmp_path):
         "agent.batch_size": 64,
     }
     assert fp.evaluate(tdmpc2("Spot", tmp_path, settings)).mean > -7  # standing still scores −24
+
+
+def test_rewards_far_past_the_bins_are_predicted_in_their_own_size(tmp_path):
+    def costly():
+        return TransformReward(TimeLimit(toy_envs.Line(), 12), lambda reward: 1e6 * reward)
+
+    changes = {"agent.random_episodes": 24, "agent.rounds": 1, "agent.learning_rate": 0.005}
+    world = fp.train("tdmpc2", costly, tmp_path, preset="tiny", overrides=changes).agent.world
+    still = torch.zeros(2, 1)
+    state = world.observe(world.initial(2), None, {"vector": torch.tensor([[0.5], [4]])}, still)
+    near, far = world.imagine(state, still, still).reward.tolist()
+    assert -1e7 < far < -2e6 < near < -1e5
+
+
+def test_early_ends_do_not_shrink_a_round(tmp_path):
+    assert recipe("fast", EnvSettings(id="CartPole-v1")).agent.least_decisions == 200
+    last = tdmpc2("CountToOne", tmp_path, {"agent.least_decisions": 7}).folder.read_metrics()[-1]
+    assert (last["episodes"], last["updates"]) == (14, 14)
 
 
 def test_each_episode_draws_its_own_two_heads(tmp_path):

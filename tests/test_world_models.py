@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import toy_envs
 from helpers import same_weights, train_run
 from test_agent_contract import LEARNS, Stop, stop_after
 from test_logs import line_arrays
@@ -108,10 +109,28 @@ def test_a_population_in_one_batch_equals_each_candidate_in_the_world_model(tmp_
 def test_the_default_recipe_keeps_a_vectors_numbers_in_its_latent(tmp_path):
     brief = {"vae_updates": 300, "rnn_updates": 1, "generations": 0, "random_episodes": 16}
     changes = {f"agent.{name}": value for name, value in (brief | {"rounds": 1}).items()}
-    run = train("Line", tmp_path, changes | {"train.evaluate_every": 0}, preset="fast")
+    run = train(
+        "Line",
+        tmp_path,
+        changes | {"train.evaluate_every": 0, "compute.precision": "fp32"},
+        preset="fast",
+    )
     vision, places = run.agent.network.vision, torch.linspace(-3, 3, 7)[:, None]
     shown = vision.senses.show(vision({"vector": places}).mean)["vector"]
     assert torch.allclose(shown, places, atol=0.3)
+
+
+def test_actions_with_no_bounds_are_refused(tmp_path):
+    with pytest.raises(fp.ForeplanError, match="needs bounds"):
+        fp.train("world-models", lambda: toy_envs.Line(0, np.inf), tmp_path)
+
+
+def test_a_run_that_stops_in_its_first_round_says_so(tmp_path):
+    with pytest.raises(Stop):
+        train("Line", tmp_path, {"train.checkpoint_seconds": 0}, watch=stop_after(15))
+    assert "first round is unfinished" in fp.write_report(tmp_path).read_text()
+    train("Line", tmp_path, steps=1)
+    assert "unfinished" not in fp.write_report(tmp_path).read_text()
 
 
 def test_real_fitness_learns_and_counts_its_simulator_steps(tmp_path):

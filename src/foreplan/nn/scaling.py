@@ -33,8 +33,8 @@ class Standardiser(nn.Module):
     def invert(self, values: Tensor) -> Tensor:
         return torch.addcmul(self.mean, values, self.std)
 
-    def absorb(self, batch: Tensor) -> None:
-        """Add [n, *shape] to the running mean and sum of squared deviations."""
+    def absorb(self, batch: Tensor, unvaried: Tensor | float = 1) -> None:
+        """Add [n, *shape] to the moments. A channel that has not varied gets the spread given."""
         mean, squares = self.moments
         for part in batch.split(max(_NUMBERS_AT_ONCE // max(mean.numel(), 1), 1)):
             deviations = part.to(mean) - mean
@@ -46,8 +46,12 @@ class Standardiser(nn.Module):
         if self.std.ndim == 0:
             variance, rounding = variance.mean(), rounding.mean()
         self.mean.copy_(mean)
-        # A channel that has not varied keeps its own unit.
-        self.std.copy_(torch.where(variance > rounding, variance, 1).sqrt())
+        self.std.copy_(torch.where(variance > rounding, variance.sqrt(), unvaried))
+
+
+def size_of(rewards: Tensor) -> float:
+    """The unit of a reward that never varies. In a larger one, small errors flip its sign."""
+    return float(rewards.abs().max()) or 1
 
 
 class ActionFeatures(nn.Module):

@@ -13,6 +13,7 @@ from foreplan.report.tables import Table, cell
 from foreplan.report.video import dream_video
 from foreplan.runtime.open_loop import Curves
 from foreplan.runtime.run import Run
+from foreplan.runtime.training import read_progress
 from foreplan.study.dreaming import Dream
 from foreplan.study.verdict import number
 
@@ -59,11 +60,14 @@ def summary(run: Run) -> list[str]:
     if not (metrics := run.folder.read_metrics()):
         return list(run.settings.origin) or ["This run is untrained."]
     last = metrics[-1]
+    origin = list(run.settings.origin)
+    if not last["round"] and run.folder.resume.exists() and not read_progress(run.folder).round:
+        origin.append("The first round is unfinished, so parts of the agent may be untrained.")
     if errors := held_out(run):
         fitted = f"Trained for {last['seconds'] / 60:.1f} minutes and {last['updates']:,} updates."
-        return [*run.settings.origin, fitted, *error_lines(errors)]
+        return [*origin, fitted, *error_lines(errors)]
     lines = [
-        *run.settings.origin,
+        *origin,
         f"Trained for {last['seconds'] / 60:.1f} minutes: {last['simulator_steps']:,} simulator "
         f"steps, {last['decisions']:,} decisions, {last['episodes']:,} episodes and "
         f"{last['updates']:,} updates.",

@@ -28,6 +28,7 @@ class Collect:
     policy: Callable[[], Policy]  # called when the phase begins, so it sees the latest weights
     decisions: int | None = None  # go on with such batches until there are this many, and no more
     patience: int | None = None  # decisions without a positive reward that end an episode
+    least_decisions: int = 0  # go on with batches of whole episodes until there are this many
 
 
 @dataclass(frozen=True)

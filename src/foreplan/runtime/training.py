@@ -27,6 +27,7 @@ from foreplan.runtime.executors import Executor
 from foreplan.runtime.parcels import pack, release
 from foreplan.runtime.rollout import Rollout
 from foreplan.runtime.run import Run
+from foreplan.runtime.run_folder import RunFolder
 
 
 @dataclass
@@ -45,6 +46,14 @@ class Progress:
     seconds: float = 0.0
     round_began: float = 0.0
     last_round_seconds: float = 0.0
+
+
+def read_progress(folder: RunFolder) -> Progress:
+    return _progress_in(read_tensors(folder.resume))
+
+
+def _progress_in(tensors: Mapping[str, Tensor]) -> Progress:
+    return Progress(**json.loads(bytes(tensors["progress"].tolist())))
 
 
 @dataclass(frozen=True)
@@ -153,15 +162,14 @@ class Trainer:
 
     def _collect(self, phase: Collect, envs: GymBatch) -> None:
         progress, policy = self._progress, phase.policy()
-        if phase.decisions is None:
-            self._log_returns("collect", self._play(phase, envs, policy, phase.episodes, None))
-            return
-        while left := phase.decisions - progress.phase_updates:
-            count = min(phase.episodes, left)
-            episodes = self._play(phase, envs, policy, count, left // count)
+        wanted = phase.decisions or max(phase.least_decisions, 1)
+        while (left := wanted - progress.phase_updates) > 0:
+            count = min(phase.episodes, left) if phase.decisions else phase.episodes
+            longest = left // count if phase.decisions else None
+            episodes = self._play(phase, envs, policy, count, longest)
             progress.phase_updates += sum(episode.decisions for episode in episodes)
             # The return of an episode that the count has cut says little.
-            whole = [each for each in episodes if each.terminated or each.decisions < left // count]
+            whole = [each for each in episodes if each.terminated or each.decisions != longest]
             self._log_returns("collect", whole)
         progress.phase_updates = 0
 
@@ -309,7 +317,7 @@ class Trainer:
     def _restore(self) -> None:
         tensors = read_tensors(self._folder.resume)
         try:
-            self._progress = Progress(**json.loads(bytes(tensors["progress"].tolist())))
+            self._progress = _progress_in(tensors)
             self._learner.restore(section(tensors, "learner"))
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise FolderError(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from foreplan.agents.pets.config import PETSSettings, recipe
@@ -19,6 +20,7 @@ from foreplan.core.settings import Settings
 from foreplan.core.streams import generator, seeded_initialisation
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.optimiser import Optimiser
+from foreplan.nn.scaling import size_of
 from foreplan.planning.exploring import Exploring
 from foreplan.planning.planners import Planner
 from foreplan.planning.policy import PlanningPolicy
@@ -26,6 +28,7 @@ from foreplan.planning.proposals import proposal_for
 from foreplan.runtime.agent import Collect, Learn
 from foreplan.runtime.learners import Resumable, collecting
 
+_STILL_SHARE = 0.01  # of a channel's spread
 _MOST_ROWS_SCORED = 10_000
 
 
@@ -144,4 +147,9 @@ class PETSLearner(Resumable):
         model.input_scale.absorb(model.inputs(steps.before, steps.actions))
         model.observation_scale.absorb(steps.after)
         if self._settings.standardise_targets:
-            model.target_scale.absorb(model.targets(steps))
+            # A channel that never changes within an episode, such as a goal, must not drift.
+            still = _STILL_SHARE * model.observation_scale.std
+            unvaried = F.pad(
+                still, (0, model.output_size - len(still)), value=size_of(steps.rewards)
+            )
+            model.target_scale.absorb(model.targets(steps), unvaried)

@@ -15,7 +15,7 @@ from foreplan.compute.hardware import ComputeSettings
 from foreplan.core.errors import SettingsError
 from foreplan.core.functions import FunctionName
 from foreplan.core.settings import Settings
-from foreplan.envs.make import EnvSettings
+from foreplan.envs.make import EnvSettings, with_published_repeat
 from foreplan.nn.layers import Activation
 from foreplan.planning.elites import EliteCount
 from foreplan.planning.planners import CEM
@@ -107,4 +107,4 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
         warm_start=True,
         propagation="ts-inf",
     )
-    return Recipe(env, PETSSettings(**_FAST), planner, compute)
+    return Recipe(with_published_repeat(env), PETSSettings(**_FAST), planner, compute)

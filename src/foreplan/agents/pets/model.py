@@ -37,7 +37,7 @@ class Ensemble(nn.Module):
     ) -> None:
         super().__init__()
         if observations.image_channels:
-            raise SettingsError("pets learns from vectors only; for images use planet or tdmpc2")
+            raise SettingsError("pets learns from vectors only; for images use planet")
         size = self.observation_size = observations.vector_size
         if any(channel >= size for channel in settings.absolute_channels):
             raise SettingsError(f"agent.absolute_channels must be below the observation's {size}")

@@ -19,6 +19,7 @@ from foreplan.core.streams import seeded_initialisation
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.averaging import Averaging
 from foreplan.nn.optimiser import Optimiser
+from foreplan.nn.scaling import size_of
 from foreplan.planning.exploring import Exploring
 from foreplan.planning.planners import Planner
 from foreplan.planning.policy import PlanningPolicy
@@ -117,7 +118,9 @@ class PlaNetLearner(Resumable):
         for episode in store.since(int(self._episodes_seen)):
             model.has_seen_an_end |= episode.terminated
             if self._settings.standardise:
-                model.dynamics.reward_scale.absorb(episode.rewards[:, None])
+                model.dynamics.reward_scale.absorb(
+                    episode.rewards[:, None], size_of(episode.rewards)
+                )
                 for key, sense in model.senses.by_key.items():
                     sense.scale.absorb(sense.flatten(episode.observations[key]))
         self._episodes_seen.fill_(len(store))

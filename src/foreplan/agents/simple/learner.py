@@ -64,6 +64,7 @@ class SimPLeLearner(Resumable):
 
     def _set_scales(self, store: EpisodeStore, source: torch.Generator) -> None:
         if not self._video.frames.scale.count:
+            self._network.reward_units.meet(torch.cat([each.rewards for each in store.since(0)]))
             images = store.sample(_FRAMES_FOR_SCALES, 0, source).observations["image"][0]
             for frames in (each for each in self._both.modules() if isinstance(each, Frames)):
                 frames.scale.absorb(frames.from_images(images.to(self._compute.device)).flatten())

@@ -78,7 +78,7 @@ class VideoWorld:
 
     def imagine(self, state: State, action: Tensor, noise: Tensor) -> Imagined:
         stack, reward, continuation = self._step(state[0], action, noise)
-        return Imagined((stack,), reward, continuation)
+        return Imagined((stack,), reward * self._network.reward_units.unit, continuation)
 
     def decode(self, state: State) -> Observation:
         return {"image": self._frames.to_images(state[0][:, -1])}
@@ -89,4 +89,4 @@ class VideoWorld:
 
     def value(self, state: State, noise: Tensor) -> Tensor:
         value: Tensor = self._network(state[0]).value
-        return value
+        return value * self._network.reward_units.unit

@@ -28,6 +28,7 @@ from foreplan.runtime.agent import Collect, Learn
 from foreplan.runtime.learners import Resumable, collecting
 
 _MOST_UPDATES_AT_ONCE = 50_000  # logs may hold millions of steps
+_LARGEST_FIRST_VALUE = 2000  # in reward units; the bins end at 22,025
 
 
 class TDMPC2:
@@ -43,7 +44,7 @@ class TDMPC2:
         seed: int,
     ) -> None:
         if not isinstance(actions, BoxActions):
-            raise SettingsError("tdmpc2 needs Box actions; for Discrete ones use pets or planet")
+            raise SettingsError("tdmpc2 needs Box actions; for Discrete ones use planet")
         self.settings, self.compute = settings, compute
         self.proposal = proposal_for(actions, compute.device)
         with seeded_initialisation(seed):
@@ -98,9 +99,11 @@ class TDMPC2Learner(Resumable):
             agent.proposal,
             lambda: agent.policy(planner, settings.exploration),
         )
+        collect = replace(collect, least_decisions=collect.episodes * settings.least_decisions)
 
         def updates(store: EpisodeStore) -> int:
-            fresh = store.lengths[-collect.episodes :].sum() if round_index else store.decisions
+            latest = max(store.lengths[-collect.episodes :].sum(), collect.least_decisions)
+            fresh = latest if round_index else store.decisions
             return min(max(round(fresh * settings.updates_per_decision), 1), _MOST_UPDATES_AT_ONCE)
 
         return collect, Learn(updates, self.update)
@@ -114,6 +117,7 @@ class TDMPC2Learner(Resumable):
         if (frames := windows.observations.get("image")) is not None:
             stacks = stack_and_shift(frames, settings.frames, settings.image_shift, source)
             windows.observations["image"] = stacks
+        windows = windows._replace(rewards=windows.rewards / networks.reward_unit)
         chance = Chance.draw(settings, windows.actions, source)
         with compute.training():
             terms, latents = model_losses(
@@ -133,6 +137,10 @@ class TDMPC2Learner(Resumable):
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
         networks = self._agent.network
         standardises = self._settings.observation_scaling == "standardise"
+        if not self._episodes_seen:
+            sizes = torch.cat([episode.rewards for episode in store.since(0)]).abs()
+            largest = max(float(sizes.max()), float(sizes.mean()) / (1 - self._settings.discount))
+            networks.reward_unit.fill_(max(largest / _LARGEST_FIRST_VALUE, 1))
         for episode in store.since(int(self._episodes_seen)):
             networks.has_seen_an_end |= episode.terminated
             if standardises and "vector" in episode.observations:

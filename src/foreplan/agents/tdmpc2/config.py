@@ -73,6 +73,7 @@ class TDMPC2Settings(Settings):
     gradient_clip: PositiveFloat = 20.0
     random_episodes: PositiveInt = 5
     episodes_per_round: PositiveInt = 1
+    least_decisions: NonNegativeInt = 0  # for each episode that a round asks for
     updates_per_decision: PositiveFloat = 1.0
     rounds: PositiveInt = 1000
     exploration: NonNegativeFloat = 1.0
@@ -129,6 +130,7 @@ _SEARCH: dict[str, dict[str, Any]] = {
     "fast": {"population": 64, "iterations": 3, "elites": "count:8", "policy_candidates": 8},
     "tiny": {"population": 32, "iterations": 2, "elites": "count:4", "policy_candidates": 4},
 }
+_LEAST_DECISIONS = 200  # updates follow decisions, so early ends would starve a run of both
 _MANY_ACTIONS = {"dog", "humanoid", "humanoid_CMU"}  # from twenty, the paper adds two iterations
 
 
@@ -150,7 +152,10 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
     random_episodes = 1 if preset == "tiny" else max(math.ceil(1000 / decisions), 5)
     own = {"paper": {}, "fast": _FAST, "tiny": _TINY}[preset]
     settings = TDMPC2Settings(
-        **own, discount=discount_for(decisions), random_episodes=random_episodes
+        **own,
+        discount=discount_for(decisions),
+        random_episodes=random_episodes,
+        least_decisions=0 if preset == "tiny" else min(decisions, _LEAST_DECISIONS),
     ).replace(**_FAST_BALANCING if balancing else {})
     planner = planner_preset("tdmpc2", discount=settings.discount, **_SEARCH[preset])
     if preset == "paper" and domain in _MANY_ACTIONS:

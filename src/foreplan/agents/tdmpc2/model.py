@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,7 @@ class Networks(nn.Module):
     """Actions are within ±1 here."""
 
     has_seen_an_end: Tensor
+    reward_unit: Tensor  # of the rewards and values that the heads give
 
     def __init__(
         self, settings: TDMPC2Settings, observations: ObservationSpace, actions: BoxActions
@@ -60,6 +62,8 @@ class Networks(nn.Module):
         self.values = nn.ModuleList(head(pair, settings.bins) for _ in range(settings.q_heads))
         self.two_hot = TwoHot(settings.bins)
         self.register_buffer("has_seen_an_end", torch.tensor(False))
+        self.register_buffer("reward_unit", torch.ones(()))
+        self.register_load_state_dict_pre_hook(_assume_unit_rewards)  # type: ignore[no-untyped-call]
         self.frames, self.latent_size, self._soft_ends = settings.frames, latent, settings.soft_ends
 
         for layer in self.modules():
@@ -93,6 +97,13 @@ class Networks(nn.Module):
         return values
 
 
+def _assume_unit_rewards(
+    networks: Networks, weights: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """Stored weights need not name a unit."""
+    weights.setdefault(f"{prefix}reward_unit", torch.ones(()))
+
+
 class LatentWorld:
     """The networks as a `WorldModel`. A state is the latent and, if observed, the last frames."""
 
@@ -119,6 +130,7 @@ class LatentWorld:
         networks = self._networks
         inputs = networks.joined(state[0], networks.action_features(action))
         latent, reward = networks.dynamics(inputs), networks.two_hot(networks.reward(inputs))
+        reward = reward * networks.reward_unit
         return Imagined((latent,), reward, networks.goes_on(latent) if self._can_end else None)
 
     def for_planning(self) -> PlanningModel:
@@ -144,13 +156,15 @@ class LatentWorld:
         action, heads = networks.propose(latent, noise)[0], networks.values
         values = networks.head_values(heads, range(len(heads)), latent, action)
         by_episode = values.view(len(heads), len(pairs), -1)
-        return by_episode.take_along_dim(pairs.T[..., None], 0).mean(0).flatten()
+        return (
+            by_episode.take_along_dim(pairs.T[..., None], 0).mean(0).flatten()
+            * networks.reward_unit
+        )
 
     def _value(self, pairs: Sequence[Sequence[int]], state: State, noise: Tensor) -> Tensor:
         """The rows are split evenly among `pairs`, which has one entry or one per episode."""
         networks, [latent, *_] = self._networks, state
         action, _ = networks.propose(latent, noise)
         blocks = zip(pairs, latent.chunk(len(pairs)), action.chunk(len(pairs)), strict=True)
-        return torch.cat(
-            [networks.head_values(networks.values, *block).mean(0) for block in blocks]
-        )
+        values = [networks.head_values(networks.values, *block).mean(0) for block in blocks]
+        return torch.cat(values) * networks.reward_unit

@@ -14,7 +14,7 @@ from pydantic import (
 from foreplan.compute.hardware import ComputeSettings
 from foreplan.core.errors import SettingsError
 from foreplan.envs import car_racing, doom
-from foreplan.envs.make import EnvSettings
+from foreplan.envs.make import EnvSettings, with_published_repeat
 from foreplan.nn.senses import SensesSettings
 from foreplan.planning.planners import PolicyAlone
 from foreplan.runtime.agent import Recipe
@@ -156,6 +156,7 @@ _FAST: dict[str, Any] = {
 _FAST_CAR: dict[str, Any] = {
     **_FAST,
     **_CAR,
+    "vector_weight": 1.0,
     "memory_size": 32,
     "embed_layers": (64,),
     "end_weight": 1.0,
@@ -175,6 +176,7 @@ _FAST_CAR: dict[str, Any] = {
 _FAST_DOOM: dict[str, Any] = {
     **_FAST,
     **_DOOM,
+    "vector_weight": 1.0,
     "kl_weight": 15.0,
     "vae_updates": 5000,
     "vae_refit_updates": 0,
@@ -240,7 +242,7 @@ def recipe(preset: str, env: EnvSettings) -> Recipe:
     else:
         values = _FAST_DOOM if is_doom else _FAST_CAR if is_car else _FAST
         view = _DOOM_VIEW if is_doom else _CAR_VIEW if is_car else {"image_size": 32}
-        env = env.with_defaults(shadows=False, **view)
+        env = with_published_repeat(env).with_defaults(shadows=False, **view)
         if is_car:  # which never meets a drawn z, and so reads the mean
             planner = PolicyAlone(model_noise=0)
     return Recipe(env, WorldModelsSettings(**values), planner, compute, train)

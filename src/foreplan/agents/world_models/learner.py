@@ -15,6 +15,7 @@ from foreplan.core.protocols import Policy, State
 from foreplan.core.streams import generator
 from foreplan.data.store import EpisodeStore
 from foreplan.nn.optimiser import Optimiser
+from foreplan.nn.scaling import Standardiser, size_of
 from foreplan.planning.planners import Planner
 from foreplan.runtime.agent import Audition, Collect, Imagine, Learn, Phase
 from foreplan.runtime.learners import Resumable
@@ -85,8 +86,6 @@ class WorldModelsLearner(Resumable):
     def _fit_memory(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
         settings, memory, latents = self._settings, self._network.memory, self._encoded(store)
         self._dream = None
-        if not self._optimisers["memory"].steps:
-            memory.reward_scale.absorb(torch.cat([each.rewards for each in latents.since(0)]))
         windows = latents.sample(
             settings.batch_size, settings.window - 1, source, settings.window // 4
         )
@@ -113,11 +112,20 @@ class WorldModelsLearner(Resumable):
             self._latents, self._dream = encoded(self._network, store), None
             ended = any(episode.terminated for episode in self._latents.since(0))
             self._network.memory.has_seen_an_end.fill_(ended)
+            self._scale_rewards(torch.cat([each.rewards for each in self._latents.since(0)]))
         return self._latents
+
+    def _scale_rewards(self, rewards: Tensor) -> None:
+        """The first scale stays, unless later rewards are of another order."""
+        scale, fresh = self._network.memory.reward_scale, Standardiser(())
+        fresh.absorb(rewards, size_of(rewards))
+        if not scale.count or not 0.1 < float(fresh.std) / float(scale.std) < 10:
+            scale.load_state_dict(fresh.state_dict())
 
     def evolve_in_dream(self, store: EpisodeStore, source: torch.Generator) -> dict[str, Tensor]:
         settings, network, latents = self._settings, self._network, self._encoded(store)
-        episodes, steps = settings.fitness_episodes, settings.dream_steps or self._whole(store)
+        episodes, whole = settings.fitness_episodes, self._whole(store)
+        steps = min(settings.dream_steps or whole, whole)  # M has seen nothing longer
         if self._dream is None:
             rows, calls = settings.population * episodes, steps * settings.generations
             drawn = generator(self._seed, "moments", len(store), device=source.device)
