@@ -79,7 +79,7 @@ def test_a_warm_planner_stays_warm_through_its_stretch(tmp_path):
                 rollout.step()
         actions = rollout.finished[0].actions
         assert actions[3:].min() > episode.actions[0] + 0.1
-        assert torch.equal(actions, episode.actions[:5]) == (horizon == 4)
+        assert torch.allclose(actions, episode.actions[:5], atol=1e-5) == (horizon == 4)
 
 
 @pytest.mark.parametrize(

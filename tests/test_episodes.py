@@ -168,10 +168,13 @@ def test_the_control_suite_renders_headless_and_repeats_itself():
 @needs_suite
 def test_mujocos_frames_outlast_the_closing_of_another_environment():
     script = """
+import gc
 from foreplan.envs.make import EnvSettings, make_env
 kept, other = (make_env(EnvSettings(id="Hopper-v5", pixels=True)) for _ in range(2))
 first = kept.reset(seed=0)[0]
-other.reset(seed=1), other.close()
+other.reset(seed=1), kept.reset(seed=1), other.close()
+del other
+gc.collect()
 assert first.any() and (kept.reset(seed=0)[0] == first).all()
 kept.close()
 """

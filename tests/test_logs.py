@@ -214,6 +214,18 @@ def test_done_at_the_limit_is_no_end_though_the_logger_restarted(tmp_path):
     assert not any(episode.terminated for episode in read(tmp_path / "a.npz")[1])
 
 
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_done_is_an_end_at_a_common_goal_and_among_shuffled_steps(tmp_path, shuffled):
+    lengths = [3] * 8 + [9] * 2 * (not shuffled)
+    seen = np.concatenate([100.0 * n + np.arange(length) for n, length in enumerate(lengths)])
+    done = np.append(np.diff(seen) > 1, True)
+    arrays = {"obs_x0": seen, "obs_x0_next": seen + 1, "action": seen / 7, "reward": seen}
+    rows = np.stack([*arrays.values(), done], 1)[:: -1 if shuffled else 1]
+    header = ",".join([*arrays, "done"])
+    np.savetxt(tmp_path / "a.csv", rows, "%g", ",", header=header, comments="")
+    assert sum(episode.terminated for episode in read(tmp_path / "a.csv")[1]) == 8
+
+
 def test_sessions_that_reuse_episode_numbers_are_parted_by_their_flags(tmp_path):
     session = "0,0,1,0.5,1,0\n0,1,2,0.25,1,1\n1,0,3,0.75,1,0\n1,1,4,0.5,1,1\n"
     text = "episode,step,obs_to_next_gate,action,reward,truncated\n" + 2 * session

@@ -61,7 +61,7 @@ def test_equal_partials_and_methods_have_one_name_and_others_do_not():
 
     def factories(value):
         rig = Rig(value)
-        return [partial(gym.make, "Pendulum-v1", g=value), rig.make, lambda: rig.make()]
+        return [partial(gym.make, "Pendulum-v1", g=value, rows=...), rig.make, lambda: rig.make()]
 
     kept = [factories(value) for value in (3, 3, 4)]
     first, same, other = ([*map(name_here, each)] for each in kept)
@@ -69,7 +69,7 @@ def test_equal_partials_and_methods_have_one_name_and_others_do_not():
     assert len({*first, *other}) == 6
     script = (
         "import functools, gymnasium; from foreplan.core.functions import name_here\n"
-        "print(name_here(functools.partial(gymnasium.make, 'Pendulum-v1', g=3)))"
+        "print(name_here(functools.partial(gymnasium.make, 'Pendulum-v1', g=3, rows=...)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == first[0]
 

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from logging import Logger
 from numbers import Number
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -22,7 +23,7 @@ from foreplan.core.errors import SettingsError
 
 _NAME = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 IN_SCRIPT = "in_script"
-_PLAIN = Number | str | bytes | range | PurePath | Enum | type | ModuleType | np.dtype | None
+_PLAIN = Number | str | bytes | range | PurePath | Enum | type | ModuleType | Logger | None
 _known_here: dict[str, Callable[..., Any]] = {}
 
 
@@ -62,8 +63,10 @@ def _essence(value: Any, met: dict[int, int]) -> Any:
     """What a value holds, less its place in memory and in a file. `met` numbers those seen."""
     if isinstance(value, _PLAIN):
         return value
-    if isinstance(value, np.ndarray | Tensor):  # whose text leaves out the middle
-        return hashlib.sha256(repr(value.tolist()).encode()).hexdigest()
+    if isinstance(value, Tensor):
+        value = value.detach().cpu().double().numpy()
+    if isinstance(value, np.ndarray):  # whose text leaves out the middle
+        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, FunctionType) and (name := _importable_name(value)):
         return name
     if not isinstance(value, tuple):
@@ -91,8 +94,8 @@ def _parts(value: Any) -> Sequence[Any]:
         return value
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
-    # What cannot be looked into is known by its address: no script resumes, but none is mistaken.
-    return type(value), getattr(value, "__dict__", None) or id(value)
+    # The text of what cannot be looked into may hold its address. No script then resumes.
+    return type(value), vars(value) if hasattr(value, "__dict__") else repr(value)
 
 
 def find_function(name: str) -> Callable[..., Any]:

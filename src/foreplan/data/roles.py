@@ -23,7 +23,7 @@ NO_FLAG = "If it marks no ends, turn its role off, as with --column first="
 _SEEN = r"(?:observations?|obs|states?)"
 _USUAL_NAMES = {
     "observation": _SEEN,
-    "next_observation": rf"(?:next_?{_SEEN}|{_SEEN}_next|{_SEEN}_.*_next$)",
+    "next_observation": rf"(?:next_?{_SEEN}|{_SEEN}_next|{_SEEN}[_.\[(\d].*_next(?!_?[a-z]))",
     "action": r"(?:actions?|act)(?!_(?:(?:log_?)?probs?|logp|logits?|mask|next)(?![a-z]))",
     "reward": r"rewards?",
     "episode": r"episodes?(?:_(?:ids?|index|number|no))?",
@@ -82,6 +82,9 @@ def true_ends(flags: Mapping[str, Flags], is_last: Flags) -> tuple[Flags, list[s
         return flags["done"] & ~flags["truncated"], []
     lengths, early = np.diff(np.flatnonzero(is_last), prepend=-1), np.zeros_like(is_last)
     limit = _shared_limit(lengths[flags["done"][is_last]]) or lengths.max()
+    if np.median(lengths) == 1 and flags["done"].mean() < 0.5:  # shuffled steps show no lengths
+        note = "`done` is read as the task's end. For time limits, give --column truncated=done."
+        return flags["done"], [note] if flags["done"].any() else []
     early[is_last] = lengths < limit
     note = (
         f"`done` is read as a time limit in episodes of {limit} rows or more, and as the task's "
@@ -91,7 +94,7 @@ def true_ends(flags: Mapping[str, Flags], is_last: Flags) -> tuple[Flags, list[s
 
 
 def _shared_limit(lengths: NDArray[np.int64]) -> int:
-    """A length that several episodes share and fewer pass, or 0."""
+    """The greatest length that several episodes share and fewer pass, give or take a row; or 0."""
     values, counts = np.unique(lengths, return_counts=True)
     shared = values[(counts > 1) & (counts > len(lengths) - counts.cumsum())]
-    return int(shared[0]) if len(shared) else 0
+    return int(shared[shared >= shared[-1] - 1][0]) if len(shared) else 0

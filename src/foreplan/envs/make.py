@@ -3,7 +3,6 @@
 import importlib
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +14,7 @@ from foreplan.core.observations import ObservationSpace, Rows, describe_observat
 from foreplan.core.settings import Settings
 from foreplan.envs import atari, car_racing, control_suite, doom
 from foreplan.envs.game import Game
-from foreplan.envs.wrappers import ActionRepeat, Pixels
+from foreplan.envs.wrappers import ActionRepeat, OwnGLContext, Pixels
 
 STEPS_WHERE_UNLIMITED = 10_000
 NO_SIMULATOR = "logs"
@@ -129,14 +128,9 @@ def make_env(settings: EnvSettings) -> gym.Env[Any, Any]:
             env, settings.image_size, settings.camera, settings.shadows, settings.draft
         )
         return Pixels(env, settings.image_size, camera.render)
-    return Pixels(env, settings.image_size, partial(_render, env))
-
-
-def _render(env: gym.Env[Any, Any]) -> Any:
-    # Gymnasium's MuJoCo draws in whichever GL context is current: black, once another one closes.
-    if viewer := getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None):
-        viewer.make_context_current()
-    return env.render()
+    if hasattr(env.unwrapped, "mujoco_renderer"):
+        env = OwnGLContext(env)
+    return Pixels(env, settings.image_size, env.render)
 
 
 def _game(settings: EnvSettings) -> Game | None:

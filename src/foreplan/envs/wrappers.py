@@ -30,6 +30,24 @@ class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
         return observation, total, bool(terminated), bool(truncated), info
 
 
+class OwnGLContext(gym.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium's MuJoCo tasks take their GL context for the only one, and else draw black."""
+
+    def render(self) -> Any:
+        if viewer := self.get_wrapper_attr("mujoco_renderer").viewer:
+            viewer.make_context_current()
+        return self.env.render()
+
+    def close(self) -> None:
+        renderer = self.get_wrapper_attr("mujoco_renderer")
+        while renderer._viewers:  # their own `close` would end GLFW for every environment
+            viewer, renderer.viewer = renderer._viewers.popitem()[1], None
+            viewer.make_context_current()
+            viewer.con.free()  # left to the collector, it would free another context's buffers
+            viewer.free()
+        self.env.close()
+
+
 class Pixels(gym.ObservationWrapper[Any, Any, Any]):
     """Observes a rendered frame, once per decision."""
 

@@ -21,7 +21,7 @@ from foreplan.runtime.run import Run, as_run
 from foreplan.study.design import digest, resolve_arm, subjects_of
 from foreplan.study.running import play_pending
 from foreplan.study.study_folder import StudyFolder
-from foreplan.tuning.confirming import Outcome, confirmation_design, judge
+from foreplan.tuning.confirming import Outcome, baseline_fits, confirmation_design, judge
 from foreplan.tuning.race import Race
 from foreplan.tuning.records import (
     CONFIRMATION,
@@ -101,9 +101,10 @@ def _confirm(run: Run, track: Track, executor: Executor) -> None:
     request, choice = track.record.request, track.record.choice
     assert choice is not None
     track.study.freeze(design := confirmation_design(request, choice))
-    if not (failures := play_pending(design, [run], track.study, executor, lambda share: None)):
-        return
-    if choice.winner == request.baseline:
+    for _ in range(2):  # a fault may pass
+        if not (failures := play_pending(design, [run], track.study, executor, lambda share: None)):
+            return
+    if choice.winner == request.baseline or not baseline_fits(request, choice):
         raise WorkError(f"{failures[0]}. Finished work is kept: run the same command again")
     failed = f"its winner, on fresh episodes ({failures[0]})", *choice.failures
     own = choice.replace(winner=request.baseline, timing=choice.baseline_timing, failures=failed)

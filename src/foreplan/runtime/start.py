@@ -35,7 +35,7 @@ def _require_resumable(folder: RunFolder, settings: RunSettings) -> None:
     if fixed := [change for change in changed if not change.startswith(_MAY_CHANGE_ON_RESUME)]:
         raise FolderError(
             f"{folder.path} holds a run with other settings ({'; '.join(fixed[:3])}). "
-            "Repeat its command to resume it, or name a new folder"
+            "To resume it, give those that it has; else name a new folder"
         )
     if folder.weights.exists() and not folder.resume.exists():
         raise FolderError(

@@ -36,7 +36,7 @@ class Outcome:
 
 def confirmation_design(request: Request, choice: Choice) -> Design:
     claim = Hypothesis(a="baseline", b="tuned", direction="higher")
-    if request.budget_ms is None or not _baseline_fits(request, choice):
+    if request.budget_ms is None or not baseline_fits(request, choice):
         claim = claim.replace(direction="not_inferior", margin=choice.margin)
     return Design(
         runs=[request.run],
@@ -53,7 +53,7 @@ def judge(request: Request, choice: Choice, analysis: Analysis) -> Outcome:
     baseline, winner, [test] = request.baseline.planner, choice.winner.planner, analysis.hypotheses
     baseline_mean, winner_mean = (float(arm.mean or 0) for arm in analysis.arms)
     least = -choice.margin if request.budget_ms is None else 0
-    kept = test.difference >= least or not _baseline_fits(request, choice)
+    kept = test.difference >= least or not baseline_fits(request, choice)
     planner, timing = (winner, choice.timing) if kept else (baseline, choice.baseline_timing)
 
     if winner == baseline:
@@ -95,5 +95,5 @@ def judge(request: Request, choice: Choice, analysis: Analysis) -> Outcome:
     )
 
 
-def _baseline_fits(request: Request, choice: Choice) -> bool:
+def baseline_fits(request: Request, choice: Choice) -> bool:
     return request.budget_ms is None or choice.baseline_timing.p95_ms <= request.budget_ms
