@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from foreplan.core.errors import DataError
 from foreplan.data.csv_files import Decimal, Sheet, read_sheet
+from foreplan.data.ends import FLAGS, episode_ends
 from foreplan.data.logs import (
     ActionKind,
     Logs,
@@ -19,13 +20,10 @@ from foreplan.data.logs import (
     with_breaks,
 )
 from foreplan.data.roles import (
-    FLAGS,
-    NO_FLAG,
     SORTED_BY_NAME,
     VECTORS,
     Columns,
     Names,
-    episode_ends,
     find_roles,
     left_out,
     named_roles,
@@ -189,7 +187,8 @@ def _flags(sheet: Sheet, name: str) -> NDArray[np.bool_]:
     for row, cell in enumerate(cells):
         if cell not in _YES and cell not in _NO:
             raise DataError(
-                f"{sheet.where(row)}, column {name!r}: {cell!r} is not 0 or 1. {NO_FLAG}"
+                f"{sheet.where(row)}, column {name!r}: {cell!r} is not 0 or 1. "
+                "If it marks no ends, turn its role off, as with --column first="
             )
     return np.array([cell in _YES for cell in cells])
 

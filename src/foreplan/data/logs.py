@@ -15,7 +15,7 @@ from foreplan.core.actions import ActionSpace, BoxActions
 from foreplan.core.episode import Episode
 from foreplan.core.errors import DataError, EnvError
 from foreplan.core.observations import Observation, ObservationSpace, stack
-from foreplan.data.roles import Flags, true_ends
+from foreplan.data.ends import Flags, true_ends
 
 ActionKind = Literal["continuous", "discrete"]
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from foreplan.core.errors import DataError
 from foreplan.data.csv_files import column_key
+from foreplan.data.ends import FLAGS, Flags, episode_ends
 from foreplan.data.logs import (
     ActionKind,
     Logs,
@@ -20,12 +21,9 @@ from foreplan.data.logs import (
     with_breaks,
 )
 from foreplan.data.roles import (
-    FLAGS,
     VECTORS,
     Columns,
-    Flags,
     Names,
-    episode_ends,
     find_roles,
     left_out,
     named_roles,
