@@ -41,6 +41,10 @@ class BoxActions(Settings):
     def size(self) -> int:
         return len(self.low)
 
+    @property
+    def is_bounded(self) -> bool:
+        return max(map(abs, self.low + self.high)) < _NO_BOUND
+
     def within(self, other: object) -> bool:
         if not isinstance(other, BoxActions) or other.size != self.size:
             return False

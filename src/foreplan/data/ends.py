@@ -23,10 +23,10 @@ def true_ends(flags: Mapping[str, Flags], is_last: Flags) -> tuple[Flags, list[s
     if "truncated" in flags:
         return flags["done"] & ~flags["truncated"], []
     lengths, early = np.diff(np.flatnonzero(is_last), prepend=-1), np.zeros_like(is_last)
-    limit = _shared_limit(lengths[flags["done"][is_last]]) or lengths.max()
     if np.median(lengths) == 1 and flags["done"].mean() < 0.5:  # shuffled steps show no lengths
         note = "`done` is read as the task's end. For time limits, give --column truncated=done."
         return flags["done"], [note] if flags["done"].any() else []
+    limit = _shared_limit(lengths[flags["done"][is_last]]) or lengths.max()
     early[is_last] = lengths < limit
     note = (
         f"`done` is read as a time limit in episodes of {limit} rows or more, and as the task's "

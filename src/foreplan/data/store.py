@@ -88,6 +88,11 @@ class EpisodeStore:
     def lengths(self) -> NDArray[Any]:
         return self._lengths.values
 
+    @property
+    def rewards(self) -> Tensor:
+        """Of every decision, in float32."""
+        return torch.from_numpy(self._rewards.values)
+
     def since(self, first: int) -> Iterator[Episode]:
         for kept in self._episodes[first:]:
             yield read_episode(kept) if isinstance(kept, Path) else kept

@@ -1,21 +1,16 @@
-"""Acting with a running average of the weights that are being trained."""
-
-import copy
-from typing import Generic, TypeVar
+"""A running average of the weights that are being trained."""
 
 import torch
 from torch import nn
 
-Module = TypeVar("Module", bound=nn.Module)
 
+class Averaging:
+    """Each `follow` moves the weights of `average` by `rate` of the way to those of `learning`."""
 
-class Averaging(Generic[Module]):
-    """Train `learning`, a copy of `acting`. Each `follow` keeps `retention` of `acting`."""
-
-    def __init__(self, acting: Module, retention: float) -> None:
-        self.learning, self._pull = copy.deepcopy(acting), 1 - retention
-        self._averages = [weights.detach() for weights in acting.parameters()]
-        self._weights = [weights.detach() for weights in self.learning.parameters()]
+    def __init__(self, average: nn.Module, learning: nn.Module, rate: float) -> None:
+        self._averages = [weights.detach() for weights in average.parameters()]
+        self._weights = [weights.detach() for weights in learning.parameters()]
+        self._rate = rate
 
     def follow(self) -> None:
-        torch._foreach_lerp_(self._averages, self._weights, self._pull)
+        torch._foreach_lerp_(self._averages, self._weights, self._rate)

@@ -19,7 +19,7 @@ from foreplan.study.verdict import caveats, verdict
 def write_study_report(
     folder: Path, title: str, analysis: Analysis, study: StoredStudy | None = None
 ) -> Path:
-    bars = f"Bars are {100 * (1 - analysis.alpha):g}% intervals."
+    bars = f"Bars are {analysis.coverage} intervals."
     traces = study.traces if study else {}
     plots: dict[str, tuple[object, Callable[[], Figure], str]] = {
         "population": (

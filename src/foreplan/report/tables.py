@@ -65,7 +65,7 @@ def table_of(title: str, rows: list[dict[str, Any]]) -> Table:
 
 
 def analysis_tables(analysis: Analysis) -> list[Table]:
-    interval = f"{100 * (1 - analysis.alpha):g}% interval"
+    interval = f"{analysis.coverage} interval"
     numbers = ["b − a", interval, "p", "Holm p", "smallest p", "pairs"]
 
     def tested(test: Comparison) -> list[str]:

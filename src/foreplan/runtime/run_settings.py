@@ -103,13 +103,10 @@ def resolve_settings(
     stated = env.model_fields_set | section(asked, "env").keys()
     env = EnvSettings(**_revised({"env": env}, asked)["env"].model_dump(include=stated))
     recipe = agent_class(agent).recipe(preset, env)
-    if "agent.discount" in changes and recipe.planner.discount == dict(recipe.agent).get(
-        "discount"
-    ):
-        changes = {
-            "planner.discount": changes["agent.discount"],
-            **changes,
-        }  # they end on its values
+    # A search that ends on the agent's values must discount as they do.
+    shares_discount = recipe.planner.discount == dict(recipe.agent).get("discount")
+    if shares_discount and "agent.discount" in changes:
+        changes = {"planner.discount": changes["agent.discount"], **changes}
     sections = _revised(recipe._replace(env=with_usual_repeat(recipe.env))._asdict(), changes)
     if spaces is None:
         with closing(make_env(sections["env"])) as probe:

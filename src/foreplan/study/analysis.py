@@ -83,6 +83,11 @@ class Analysis:
     hypotheses: list[Comparison]
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def coverage(self) -> str:
+        """Of the intervals, as "95%"."""
+        return f"{100 * (1 - self.alpha):g}%"
+
 
 def analyse(
     results: Results,

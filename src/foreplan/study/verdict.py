@@ -17,7 +17,7 @@ def verdict(analysis: Analysis) -> list[str]:
 
     def evidence(test: Comparison) -> str:
         return (
-            f"{number(test.difference, '+')}, {100 * (1 - analysis.alpha):g}% interval "
+            f"{number(test.difference, '+')}, {analysis.coverage} interval "
             f"{interval_text(test.interval)}, adjusted p = {test.p_adjusted:.2g}"
         )
 

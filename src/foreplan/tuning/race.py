@@ -56,14 +56,10 @@ class Race:
         goal = self._set_out()
         while self._round < (_MOST_ROUNDS if self._limit else ROUNDS) and self._do_round(goal):
             self._round += 1
-        # With a budget the first runner is the smallest planner, in case no other fits in the end.
-        smallest = [runner for runner in self._runners if runner.point == self._space.smallest()]
-        smallest = smallest[: isinstance(goal, BestInTime)]
-        self._play([(runner, self._all) for runner in smallest], regardless=True)
-        smallest = [runner for runner in smallest if runner in self._runners]
+        self._play([(runner, self._all) for runner in self._fallbacks(goal)], regardless=True)
         self._reserve *= _SHARE_TO_CONFIRM
         last = [(runner, self._all) for runner in self._promoted(goal)]
-        self._play(last, regardless=len(self._finishers()) <= len(smallest))
+        self._play(last, regardless=len(self._finishers()) <= len(self._fallbacks(goal)))
         contenders = self._finishers()
         if isinstance(goal, BestInTime) or not contenders:
             contenders.append(Runner({}, self._baseline, baseline_timing, [0.0] * self._all))
@@ -159,6 +155,11 @@ class Race:
     def _hopefuls(self, goal: Goal) -> list[Runner]:
         most = goal.most_steps(self._finishers())
         return [runner for runner in self._runners if runner.differences and runner.steps < most]
+
+    def _fallbacks(self, goal: Goal) -> list[Runner]:
+        """With a budget, the smallest planner plays to the end, in case no other fits."""
+        smallest = self._space.smallest() if isinstance(goal, BestInTime) else None
+        return [runner for runner in self._runners if runner.point == smallest]
 
     def _finishers(self) -> list[Runner]:
         return [runner for runner in self._runners if len(runner.differences) == self._all]

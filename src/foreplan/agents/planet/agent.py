@@ -1,5 +1,6 @@
 """PlaNet on the shared loops: collect with the planner, fit the model, and again."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -69,8 +70,8 @@ class PlaNetLearner(Resumable):
     def __init__(self, agent: PlaNet) -> None:
         settings = self._settings = agent.settings
         self._agent = agent
-        self._averaging = Averaging(agent.network, settings.weight_averaging)
-        self._model = self._averaging.learning
+        self._model = copy.deepcopy(agent.network)
+        self._averaging = Averaging(agent.network, self._model, 1 - settings.weight_averaging)
         self._optimiser = Optimiser(self._model, settings.adam_epsilon, settings.gradient_clip)
         self._episodes_seen = torch.tensor(0)
         super().__init__(

@@ -1,5 +1,6 @@
 """SimPLe's schedule: collect, fit the video model, run PPO on real steps and in the model."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -31,8 +32,8 @@ class SimPLeLearner(Resumable):
     ) -> None:
         settings = self._settings = network.settings
         self._network, self._compute, self._explore = network, compute, explore
-        self._averaging = Averaging(network.video, settings.weight_averaging)
-        self._video = self._averaging.learning
+        self._video = copy.deepcopy(network.video)
+        self._averaging = Averaging(network.video, self._video, 1 - settings.weight_averaging)
         self._optimisers = {
             "video": Optimiser(self._video, 1e-8, 1, kind=settings.optimiser, dtype=compute.dtype),
             "policy": Optimiser(network.policy, 1e-6, 0.5, betas=(0.85, 0.997)),
@@ -64,7 +65,7 @@ class SimPLeLearner(Resumable):
 
     def _set_scales(self, store: EpisodeStore, source: torch.Generator) -> None:
         if not self._video.frames.scale.count:
-            self._network.reward_units.meet(torch.cat([each.rewards for each in store.since(0)]))
+            self._network.reward_units.meet(store.rewards)
             images = store.sample(_FRAMES_FOR_SCALES, 0, source).observations["image"][0]
             for frames in (each for each in self._both.modules() if isinstance(each, Frames)):
                 frames.scale.absorb(frames.from_images(images.to(self._compute.device)).flatten())

@@ -20,6 +20,7 @@ from foreplan.core.protocols import PlanningModel, Policy
 from foreplan.core.settings import Settings
 from foreplan.core.streams import seeded_initialisation
 from foreplan.data.store import EpisodeStore
+from foreplan.nn.averaging import Averaging
 from foreplan.nn.optimiser import Optimiser
 from foreplan.planning.planners import Planner
 from foreplan.planning.policy import PlanningPolicy
@@ -72,8 +73,7 @@ class TDMPC2Learner(Resumable):
         settings = self._settings = agent.settings
         self._agent, networks = agent, agent.network
         self._targets = copy.deepcopy(networks.values).requires_grad_(False)
-        self._target_weights: list[Tensor] = list(self._targets.parameters())
-        self._value_weights = [weights.detach() for weights in networks.values.parameters()]
+        self._averaging = Averaging(self._targets, networks.values, settings.target_rate)
         paces = dict.fromkeys(["dynamics", "reward", "termination", "values"], 1.0)
         paces["encoder"], clip = settings.encoder_rate_factor, settings.gradient_clip
         self._optimisers = {
@@ -131,14 +131,14 @@ class TDMPC2Learner(Resumable):
                 networks, settings, latents, windows.valid, chance, self._value_scale
             )
         self._optimisers["policy"].step(terms["policy"], learning_rate)
-        torch._foreach_lerp_(self._target_weights, self._value_weights, settings.target_rate)
+        self._averaging.follow()
         return {name: term.detach() for name, term in terms.items()}
 
     def _notice_new_episodes(self, store: EpisodeStore) -> None:
         networks = self._agent.network
         standardises = self._settings.observation_scaling == "standardise"
         if not self._episodes_seen:
-            sizes = torch.cat([episode.rewards for episode in store.since(0)]).abs()
+            sizes = store.rewards.abs()
             largest = max(float(sizes.max()), float(sizes.mean()) / (1 - self._settings.discount))
             networks.reward_unit.fill_(max(largest / _LARGEST_FIRST_VALUE, 1))
         for episode in store.since(int(self._episodes_seen)):

@@ -66,11 +66,11 @@ def _box_tables(settings: WorldModelsSettings, actions: BoxActions) -> dict[str,
     clipped = list(settings.clipped_outputs)
     if settings.action_bands or max(clipped, default=0) >= actions.size:
         raise _misfit(f"{actions.size} numbers")
-    low, high, shift, gain = actions.bounds(CPU)
-    if (high - low > 2.001 * gain).any():
+    if not actions.is_bounded:
         raise SettingsError(
             "world-models needs bounds on its actions; give the Box some, or use pets"
         )
+    low, high, shift, gain = actions.bounds(CPU)
     shift[clipped], gain[clipped] = 0, 1
     return {"low": low, "high": high, "shift": shift, "gain": gain}
 
